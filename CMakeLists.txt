@@ -1,0 +1,68 @@
+cmake_minimum_required(VERSION 3.18)
+project(tensord VERSION 0.1.0 LANGUAGES C)
+
+option(TD_WERROR "Treat warnings as errors" OFF)
+option(TD_TESTS "Build the unit tests (needs Criterion)" OFF)
+set(TD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+# Assertions stay on: they guard against wrong answers and sit outside the hot loops.
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(ENGINE_LIBS REQUIRED IMPORTED_TARGET libuv libcjson libxxhash)
+
+add_library(tensord_options INTERFACE)
+target_include_directories(tensord_options INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)
+target_compile_definitions(tensord_options INTERFACE _GNU_SOURCE TD_VERSION="${PROJECT_VERSION}")
+# -fwrapv: integer tensors wrap on overflow, as they do in every other runtime.
+target_compile_options(tensord_options INTERFACE
+  -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers
+  -fwrapv -fno-math-errno $<$<BOOL:${TD_WERROR}>:-Werror>)
+if(TD_SANITIZE)
+  target_compile_options(tensord_options INTERFACE -O1 -g1 -fsanitize=${TD_SANITIZE} -fno-omit-frame-pointer)
+  target_link_options(tensord_options INTERFACE -fsanitize=${TD_SANITIZE})
+endif()
+
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS engine/*.c)
+list(FILTER engine_sources EXCLUDE REGEX "/engine/kernels/")
+include(cmake/op_families.cmake)
+add_library(tensord_engine STATIC ${engine_sources})
+target_link_libraries(tensord_engine PUBLIC tensord_options PkgConfig::ENGINE_LIBS Threads::Threads m)
+file(GLOB kernels_build CONFIGURE_DEPENDS engine/kernels/CMakeLists.txt)
+if(kernels_build)
+  add_subdirectory(engine/kernels)
+endif()
+
+file(GLOB_RECURSE api_sources CONFIGURE_DEPENDS api/*.c)
+if(api_sources)
+  add_library(tensord_api STATIC ${api_sources})
+else()
+  add_library(tensord_api INTERFACE)
+endif()
+set_property(TARGET tensord_api APPEND PROPERTY LINK_LIBRARIES tensord_engine)
+target_link_libraries(tensord_api INTERFACE tensord_engine)
+
+include(cmake/llhttp.cmake)
+file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS server/*.c)
+if(EXISTS ${PROJECT_SOURCE_DIR}/server/main.c)
+  list(REMOVE_ITEM server_sources ${PROJECT_SOURCE_DIR}/server/main.c)
+  add_library(tensord_server STATIC ${server_sources})
+  target_link_libraries(tensord_server PUBLIC tensord_api tensord_llhttp)
+  add_executable(tensord server/main.c)
+  target_link_libraries(tensord PRIVATE tensord_server)
+endif()
+
+if(TD_TESTS)
+  pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/engine/*.c tests/api/*.c tests/server/*.c tests/support/*.c)
+  add_executable(unit_tests ${test_sources})
+  target_link_libraries(unit_tests PRIVATE $<TARGET_NAME_IF_EXISTS:tensord_server> tensord_api PkgConfig::CRITERION)
+endif()

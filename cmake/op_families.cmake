@@ -1,0 +1,11 @@
+# Lists every op file that defines TD_OP_FAMILY(name), so that adding an op is adding one file.
+file(GLOB_RECURSE op_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/engine/ops/*.c)
+set(families "")
+foreach(op_file IN LISTS op_files)
+  file(STRINGS ${op_file} definitions REGEX "^TD_OP_FAMILY\\(")
+  foreach(definition IN LISTS definitions)
+    string(REGEX REPLACE "^TD_OP_FAMILY\\(([a-z0-9_]+)\\).*" "FAMILY(\\1)\n" line "${definition}")
+    string(APPEND families "${line}")
+  endforeach()
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/op_families.def CONTENT "${families}")
