@@ -1,0 +1,55 @@
+"""Image classifiers exported from PyTorch. They take `input` [batch, 3, 224, 224] and give `logits`."""
+
+from pathlib import Path
+from typing import Any
+
+from tests.support import zoo
+
+image = zoo.normal_input("input", 3, 224, 224)
+
+
+def export_classifier(network: Any, target: Path, side: int = 224) -> None:
+    import torch
+
+    torch.onnx.export(
+        network.eval(),
+        (torch.zeros(1, 3, side, side),),
+        target,
+        input_names=["input"],
+        output_names=["logits"],
+        dynamic_axes={"input": {0: "batch"}, "logits": {0: "batch"}},
+        opset_version=17,
+        dynamo=False,
+    )
+
+
+def untrained(architecture: str, side: int = 224) -> Any:
+    """A torchvision network with seeded weights, for where no trained ones can be downloaded.
+
+    Its BatchNorm statistics are measured on noise. With the default ones, activations shrink to nothing layer by
+    layer, and any output would pass for right.
+    """
+    import torch
+    import torchvision
+
+    torch.manual_seed(0)
+    network = torchvision.models.get_model(architecture, weights=None)
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = None
+            torch.nn.init.normal_(module.bias, std=0.2)
+    with torch.no_grad():
+        network.train()(torch.randn(4, 3, side, side))
+    return network
+
+
+@zoo.model("resnet50", image)
+def resnet50(target: Path) -> None:
+    import timm
+
+    export_classifier(timm.create_model("resnet50.a1_in1k", pretrained=True), target)
+
+
+@zoo.model("mobilenetv2", image)
+def mobilenetv2(target: Path) -> None:
+    export_classifier(untrained("mobilenet_v2"), target)
