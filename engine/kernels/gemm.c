@@ -1,0 +1,72 @@
+/* Shares a product among threads. */
+#include "engine/kernels/gemm.h"
+
+/* Below this many multiplications a part takes less time than handing it to another core. */
+enum { PART_WORK = 1 << 19 };
+/* Reading a weight costs about as much as multiplying it by this many rows. */
+enum { STREAMING_ROWS = 4 };
+/* More parts than threads, so that a helper that comes late or runs slowly still takes its share. */
+enum { PARTS_PER_THREAD = 4 };
+
+typedef struct {
+    const td_gemm_kernels *kernels;
+    const td_gemm *gemm;
+    size_t part_rows, part_columns, parts_across;
+} partition;
+
+static size_t divide_up(size_t count, size_t divisor) { return (count + divisor - 1) / divisor; }
+
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+
+size_t td_gemm_packed_columns(const td_kernels *kernels, size_t columns) {
+    return divide_up(columns, kernels->gemm->panel_columns) * kernels->gemm->panel_columns;
+}
+
+td_gemm td_gemm_part(const td_gemm *gemm, size_t row, size_t rows, size_t column, size_t columns) {
+    td_gemm part = *gemm;
+    part.rows = rows;
+    part.columns = columns;
+    if (part.a_pointers)
+        part.a_pointers += row * part.taps;
+    else
+        part.a.data += row * part.a.row_stride;
+    if (part.packed_b)
+        part.packed_b += column * part.depth;
+    else
+        part.b.data += column * part.b.column_stride;
+    part.c += row * part.c_stride + column;
+    if (part.epilogue.bias) part.epilogue.bias += column;
+    if (part.epilogue.residual) part.epilogue.residual += row * part.epilogue.residual_stride + column;
+    return part;
+}
+
+static void run_part(void *context, size_t index, int thread) {
+    (void)thread;
+    const partition *split = context;
+    size_t row = index / split->parts_across * split->part_rows;
+    size_t column = index % split->parts_across * split->part_columns;
+    td_gemm part = td_gemm_part(split->gemm, row, smaller(split->part_rows, split->gemm->rows - row), column,
+                                smaller(split->part_columns, split->gemm->columns - column));
+    split->kernels->run(&part);
+}
+
+void td_gemm_run(const td_kernels *kernels, td_team *team, const td_gemm *gemm) {
+    const td_gemm_kernels *family = kernels->gemm;
+    size_t worthwhile = (gemm->rows + STREAMING_ROWS) * gemm->columns * gemm->depth / PART_WORK;
+    size_t threads = worthwhile < 2 || gemm->rows == 0 ? 1 : (size_t)td_team_available(team);
+    if (threads < 2) {
+        family->run(gemm);
+        return;
+    }
+    /* Each part reads all of one operand, so cut the other, larger one first. */
+    size_t parts = smaller(worthwhile, threads * PARTS_PER_THREAD);
+    size_t tiles = divide_up(gemm->rows, family->tile_rows), panels = divide_up(gemm->columns, family->panel_columns);
+    size_t across = gemm->columns >= gemm->rows ? smaller(parts, panels) : divide_up(parts, tiles);
+    size_t down = divide_up(parts, across);
+    partition split = {.kernels = family,
+                       .gemm = gemm,
+                       .part_rows = divide_up(tiles, down) * family->tile_rows,
+                       .part_columns = divide_up(panels, across) * family->panel_columns};
+    split.parts_across = divide_up(gemm->columns, split.part_columns);
+    td_parallel_for(team, divide_up(gemm->rows, split.part_rows) * split.parts_across, run_part, &split);
+}

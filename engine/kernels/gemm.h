@@ -1,0 +1,68 @@
+/* The float32 matrix product, C = activation(scale * A B + bias + residual), on which convolution, attention and
+ * recurrent cells are built. Strides count floats.
+ *
+ * A is read where it lies, by strides or through a table of pointers. B is fastest when packed once beforehand.
+ * With a packed B, a row of C does not depend on which other rows are computed with it, nor on the threads. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "engine/base/parallel.h"
+#include "engine/kernels/activation.h"
+#include "engine/kernels/kernels.h"
+
+/* Element (i, j) is data[i * row_stride + j * column_stride]. */
+typedef struct {
+    const float *data;
+    size_t row_stride, column_stride;
+} td_matrix;
+
+/* What is done to the sums before they are stored, in this order. All zeros does nothing. */
+typedef struct {
+    bool scaled;
+    float scale;
+    const float *bias;      /* one per column, or NULL */
+    const float *residual;  /* shaped like C, or NULL. It may be C itself, which accumulates. */
+    size_t residual_stride; /* between its rows */
+    td_activation activation;
+} td_epilogue;
+
+typedef struct {
+    size_t rows, columns, depth; /* A is rows x depth, B is depth x columns; any may be zero */
+
+    /* A is `a`, unless `a_pointers` is set. Then each row is `taps` runs of depth / taps adjacent floats, and run t of
+     * row i starts at a_pointers[i * taps + t]. */
+    td_matrix a;
+    const float *const *a_pointers;
+    size_t taps;
+
+    /* B is `b`, unless `packed_b` is set: the result of `pack` for this depth. */
+    td_matrix b;
+    const float *packed_b;
+
+    float *c;
+    size_t c_stride;
+    td_epilogue epilogue;
+} td_gemm;
+
+typedef struct td_gemm_kernels {
+    size_t tile_rows; /* row counts that are a multiple of this run best */
+    /* A packed B is [ceil(columns / panel_columns)][depth][panel_columns], padded with zeros. So the columns from j, a
+     * multiple of panel_columns, are themselves a packed matrix at packed + j * depth. */
+    size_t panel_columns;
+    /* Fills td_gemm_packed_columns(columns) * depth floats, which are best aligned to 64 bytes. */
+    void (*pack)(float *packed, td_matrix b, size_t depth, size_t columns);
+    /* Computes the whole product on the calling thread, blocked for the caches. */
+    void (*run)(const td_gemm *gemm);
+} td_gemm_kernels;
+
+/* `columns` rounded up to whole panels. */
+size_t td_gemm_packed_columns(const td_kernels *kernels, size_t columns);
+
+/* The same product for `rows` rows from `row` and `columns` columns from `column`, which must start a panel if B is
+ * packed. */
+td_gemm td_gemm_part(const td_gemm *gemm, size_t row, size_t rows, size_t column, size_t columns);
+
+/* As `run`, shared among the team (which may be NULL) when the product is large enough to gain by it. */
+void td_gemm_run(const td_kernels *kernels, td_team *team, const td_gemm *gemm);

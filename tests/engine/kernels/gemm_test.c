@@ -1,0 +1,128 @@
+#include <criterion/criterion.h>
+#include <math.h>
+#include <string.h>
+
+#include "engine/kernels/gemm.h"
+#include "tests/engine/kernels/guard.h"
+
+static td_matrix random_matrix(size_t rows, size_t columns) {
+    size_t layout = random_between(0, 4), padding = random_between(0, 3);
+    td_matrix matrix = {NULL, columns + padding, 1};
+    if (layout == 0) matrix = (td_matrix){NULL, 1, rows + padding};
+    if (layout == 1) matrix = (td_matrix){NULL, 2 * columns, 2};
+    size_t last = (rows - 1) * matrix.row_stride + (columns - 1) * matrix.column_stride;
+    matrix.data = guard_floats(rows && columns ? last + 1 : 0);
+    return matrix;
+}
+
+static void use_pointers(td_gemm *gemm, size_t taps) {
+    size_t run = gemm->depth / taps, slack = 50;
+    const float *pool = guard_floats(run + slack);
+    const float **pointers = guard_bytes(gemm->rows * taps * sizeof *pointers);
+    for (size_t i = 0; i < gemm->rows * taps; i++) pointers[i] = pool + random_between(0, slack);
+    gemm->a_pointers = pointers;
+    gemm->taps = taps;
+}
+
+static void use_packed(const td_kernels *kernels, td_gemm *gemm) {
+    float *packed = guard_bytes(td_gemm_packed_columns(kernels, gemm->columns) * gemm->depth * sizeof(float));
+    kernels->gemm->pack(packed, gemm->b, gemm->depth, gemm->columns);
+    gemm->packed_b = packed;
+}
+
+static size_t c_count(const td_gemm *gemm) { return (gemm->rows - 1) * gemm->c_stride + gemm->columns; }
+
+static td_gemm random_product(size_t rows, size_t columns, size_t depth) {
+    td_gemm gemm = {.rows = rows, .columns = columns, .depth = depth, .c_stride = columns + random_between(0, 2)};
+    gemm.a = random_matrix(rows, depth);
+    gemm.b = random_matrix(depth, columns);
+    gemm.c = guard_floats(c_count(&gemm));
+    gemm.epilogue = (td_epilogue){.scaled = random_between(0, 1), .scale = 0.75f, .residual_stride = gemm.c_stride};
+    if (random_between(0, 1)) gemm.epilogue.bias = guard_floats(columns);
+    if (random_between(0, 1)) gemm.epilogue.residual = random_between(0, 1) ? gemm.c : guard_floats(c_count(&gemm));
+    static const td_activation_kind kinds[] = {TD_ACTIVATION_NONE, TD_ACTIVATION_RELU, TD_ACTIVATION_CLIP,
+                                               TD_ACTIVATION_GELU};
+    gemm.epilogue.activation = (td_activation){kinds[random_between(0, 3)], -0.5f, 1.5f};
+    return gemm;
+}
+
+static double reference(const td_gemm *gemm, size_t i, size_t j) {
+    double sum = 0;
+    for (size_t k = 0; k < gemm->depth; k++) {
+        size_t run = gemm->a_pointers ? gemm->depth / gemm->taps : 0;
+        double a = run ? gemm->a_pointers[i * gemm->taps + k / run][k % run]
+                       : gemm->a.data[i * gemm->a.row_stride + k * gemm->a.column_stride];
+        sum += a * gemm->b.data[k * gemm->b.row_stride + j * gemm->b.column_stride];
+    }
+    const td_epilogue *epilogue = &gemm->epilogue;
+    if (epilogue->scaled) sum *= epilogue->scale;
+    if (epilogue->bias) sum += epilogue->bias[j];
+    if (epilogue->residual) sum += epilogue->residual[i * epilogue->residual_stride + j];
+    return td_activate_f64(&epilogue->activation, sum);
+}
+
+static void check(const td_kernels *kernels, const td_gemm *gemm) {
+    double *expected = guard_bytes(c_count(gemm) * sizeof(double));
+    for (size_t i = 0; i < c_count(gemm); i++) {
+        size_t column = i % gemm->c_stride;
+        expected[i] = column < gemm->columns ? reference(gemm, i / gemm->c_stride, column) : gemm->c[i];
+    }
+    td_gemm_run(kernels, NULL, gemm);
+    double tolerance = 1e-6 + 1e-7 * (double)gemm->depth;
+    for (size_t i = 0; i < c_count(gemm); i++)
+        if (!(fabs(gemm->c[i] - expected[i]) <= tolerance))
+            cr_assert_fail("%s %zux%zux%zu at %zu: %g, expected %g", kernels->name, gemm->rows, gemm->columns,
+                           gemm->depth, i, gemm->c[i], expected[i]);
+    guard_release_all();
+}
+
+static void check_random(const td_kernels *kernels, size_t rows, size_t columns, size_t run, size_t taps) {
+    td_gemm gemm = random_product(rows, columns, run * taps);
+    if (random_between(0, 2) == 0) use_pointers(&gemm, taps);
+    if (random_between(0, 1)) use_packed(kernels, &gemm);
+    check(kernels, &gemm);
+}
+
+Test(gemm, every_tile_shape_matches_a_plain_loop) {
+    EACH_INSTRUCTION_SET(kernels) {
+        for (size_t rows = 1; rows <= 14; rows++)
+            for (size_t columns = 1; columns <= 150; columns += random_between(1, 6))
+                check_random(kernels, rows, columns, random_between(0, 9), random_between(1, 3));
+    }
+}
+
+Test(gemm, products_that_span_several_blocks_match_a_plain_loop) {
+    EACH_INSTRUCTION_SET(kernels) {
+        for (int round = 0; round < 6; round++) {
+            check_random(kernels, random_between(1, 4), random_between(100, 200), random_between(500, 1100), 2);
+            check_random(kernels, random_between(5, 20), random_between(1, 40), random_between(100, 300), 9);
+            check_random(kernels, random_between(150, 400), random_between(1, 20), random_between(200, 300), 2);
+        }
+    }
+}
+
+Test(gemm, a_row_is_the_same_alone_and_in_a_batch) {
+    EACH_INSTRUCTION_SET(kernels) {
+        td_gemm gemm = random_product(15, 147, 700);
+        gemm.epilogue.residual = NULL;
+        use_packed(kernels, &gemm);
+        kernels->gemm->run(&gemm);
+        for (size_t row = 0; row < gemm.rows; row++) {
+            td_gemm alone = td_gemm_part(&gemm, row, 1, 0, gemm.columns);
+            alone.c = guard_floats(gemm.columns);
+            kernels->gemm->run(&alone);
+            cr_assert_arr_eq(alone.c, gemm.c + row * gemm.c_stride, gemm.columns * sizeof(float), "%s", kernels->name);
+        }
+        guard_release_all();
+    }
+}
+
+Test(gemm, relu_keeps_nan) {
+    EACH_INSTRUCTION_SET(kernels) {
+        float a[] = {NAN, -INFINITY}, one = 1, c[2];
+        td_gemm gemm = {.rows = 2, .columns = 1, .depth = 1, .a = {a, 1, 1}, .b = {&one, 1, 1}, .c = c, .c_stride = 1};
+        gemm.epilogue.activation.kind = TD_ACTIVATION_RELU;
+        kernels->gemm->run(&gemm);
+        cr_expect(isnan(c[0]) && c[1] == 0, "%s", kernels->name);
+    }
+}
