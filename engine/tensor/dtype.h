@@ -21,7 +21,7 @@ typedef enum {
     TD_UINT64,
     TD_BOOL,     /* one byte, 0 or 1 */
     TD_STRING,   /* a td_slice; tensor.h says who owns the bytes */
-    TD_SEQUENCE, /* a scalar that stands for a list of tensors */
+    TD_SEQUENCE, /* a list of tensors: `data` points at the list, which the storage frees */
     TD_DTYPE_COUNT,
 } td_dtype;
 

@@ -1,0 +1,42 @@
+/* Running a plan: variable values go in, and results and a write set come out. A run changes nothing else. */
+#pragma once
+
+#include "engine/exec/plan.h"
+
+/* One thread's means of running plans: its memory, and its bindings of plans to the shapes that it has met. */
+typedef struct td_runner td_runner;
+
+/* `team` may be NULL, and is borrowed. NULL when memory is short. */
+td_runner *td_runner_new(td_team *team);
+void td_runner_free(td_runner *runner);
+/* Gives back the memory that it keeps between runs. */
+void td_runner_trim(td_runner *runner);
+
+typedef struct {
+    /* Set by the caller; borrowed. */
+    const td_tensor *feeds;       /* one for each input of the plan; checked against its dtype and shape */
+    const td_override *overrides; /* the ones that the plan was got for; each owns storage */
+    size_t override_count;
+    uint64_t deadline;            /* by uv_hrtime; 0 for none */
+    const atomic_bool *cancelled; /* may be NULL */
+    size_t memory_limit;          /* bytes; 0 for TD_DEFAULT_RUN_MEMORY */
+    /* Optional: called after each step with the time that it took. A step with subgraphs reports their steps instead.
+     */
+    void (*observe)(void *observer, const td_node *node, uint64_t nanoseconds);
+    void *observer;
+
+    /* Room for one tensor for each output of the plan. After success they are owned by the caller. */
+    td_tensor *results;
+    /* After success: the variables that were assigned. Free with td_overrides_free. */
+    td_override *writes;
+    size_t write_count;
+} td_run;
+
+#define TD_DEFAULT_RUN_MEMORY ((size_t)8 << 30)
+
+/* On failure there are no results and no writes. */
+bool td_plan_run(const td_plan *plan, td_runner *runner, td_run *run, td_error *err);
+void td_overrides_free(td_override *overrides, size_t count);
+
+/* Plans and runs a query with the model's own values on this thread, and drops its writes: for tools and tests. */
+bool td_model_run(td_model *model, const td_query *query, const td_tensor *feeds, td_tensor *results, td_error *err);
