@@ -1,0 +1,1 @@
+"""Benchmarks of tensord beside its peers. tests/bench/run.sh runs them."""

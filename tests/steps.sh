@@ -1,0 +1,26 @@
+# shellcheck shell=bash
+# Runs checks to the end whatever fails, and adds them up. A script that another one calls joins its count.
+
+# shellcheck source=deploy/setup.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../deploy/setup.sh"
+cd "$root" || exit
+
+if [[ -z ${TEST_REPORTS:-} ]]; then
+    TEST_REPORTS=$(mktemp -d)
+    export TEST_REPORTS
+    owns_reports=true
+    trap 'rm -r "$TEST_REPORTS"' EXIT
+fi
+
+# step NAME COMMAND... A command that writes JUnit to $TEST_REPORTS/NAME.xml counts as its tests, any other as one.
+step() {
+    local started=$SECONDS outcome=passed
+    echo "== $1"
+    "${@:2}" || outcome=failed
+    touch "$TEST_REPORTS/$1.$outcome"
+    echo "== $1 $outcome in $((SECONDS - started)) s"
+}
+
+finish() {
+    if [[ ${owns_reports:-} ]]; then python -m tests.support.tally "$TEST_REPORTS"; fi
+}
