@@ -19,3 +19,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_instruction_set(neon 4)
 endif()
+
+# Only the headers: blas.h says why the library is loaded on first use.
+pkg_check_modules(OPENBLAS REQUIRED openblas)
+target_include_directories(tensord_engine SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})
+target_link_libraries(tensord_engine PUBLIC ${CMAKE_DL_LIBS})

@@ -1,6 +1,8 @@
 /* Shares a product among threads. */
 #include "engine/kernels/gemm.h"
 
+#include "engine/base/size.h"
+
 /* Below this many multiplications a part takes less time than handing it to another core. */
 enum { PART_WORK = 1 << 19 };
 /* Reading a weight costs about as much as multiplying it by this many rows. */
@@ -14,12 +16,8 @@ typedef struct {
     size_t part_rows, part_columns, parts_across;
 } partition;
 
-static size_t divide_up(size_t count, size_t divisor) { return (count + divisor - 1) / divisor; }
-
-static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
-
 size_t td_gemm_packed_columns(const td_kernels *kernels, size_t columns) {
-    return divide_up(columns, kernels->gemm->panel_columns) * kernels->gemm->panel_columns;
+    return td_divide_up(columns, kernels->gemm->panel_columns) * kernels->gemm->panel_columns;
 }
 
 td_gemm td_gemm_part(const td_gemm *gemm, size_t row, size_t rows, size_t column, size_t columns) {
@@ -45,8 +43,8 @@ static void run_part(void *context, size_t index, int thread) {
     const partition *split = context;
     size_t row = index / split->parts_across * split->part_rows;
     size_t column = index % split->parts_across * split->part_columns;
-    td_gemm part = td_gemm_part(split->gemm, row, smaller(split->part_rows, split->gemm->rows - row), column,
-                                smaller(split->part_columns, split->gemm->columns - column));
+    td_gemm part = td_gemm_part(split->gemm, row, TD_MIN(split->part_rows, split->gemm->rows - row), column,
+                                TD_MIN(split->part_columns, split->gemm->columns - column));
     split->kernels->run(&part);
 }
 
@@ -59,14 +57,15 @@ void td_gemm_run(const td_kernels *kernels, td_team *team, const td_gemm *gemm) 
         return;
     }
     /* Each part reads all of one operand, so cut the other, larger one first. */
-    size_t parts = smaller(worthwhile, threads * PARTS_PER_THREAD);
-    size_t tiles = divide_up(gemm->rows, family->tile_rows), panels = divide_up(gemm->columns, family->panel_columns);
-    size_t across = gemm->columns >= gemm->rows ? smaller(parts, panels) : divide_up(parts, tiles);
-    size_t down = divide_up(parts, across);
+    size_t parts = TD_MIN(worthwhile, threads * PARTS_PER_THREAD);
+    size_t tiles = td_divide_up(gemm->rows, family->tile_rows),
+           panels = td_divide_up(gemm->columns, family->panel_columns);
+    size_t across = gemm->columns >= gemm->rows ? TD_MIN(parts, panels) : td_divide_up(parts, tiles);
+    size_t down = td_divide_up(parts, across);
     partition split = {.kernels = family,
                        .gemm = gemm,
-                       .part_rows = divide_up(tiles, down) * family->tile_rows,
-                       .part_columns = divide_up(panels, across) * family->panel_columns};
-    split.parts_across = divide_up(gemm->columns, split.part_columns);
-    td_parallel_for(team, divide_up(gemm->rows, split.part_rows) * split.parts_across, run_part, &split);
+                       .part_rows = td_divide_up(tiles, down) * family->tile_rows,
+                       .part_columns = td_divide_up(panels, across) * family->panel_columns};
+    split.parts_across = td_divide_up(gemm->columns, split.part_columns);
+    td_parallel_for(team, td_divide_up(gemm->rows, split.part_rows) * split.parts_across, run_part, &split);
 }

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const td_kernels td_table_avx512, td_table_avx2, td_table_neon, td_table_baseline, td_table_portable16;
+extern const td_kernels td_table_avx512, td_table_avx2, td_table_neon, td_table_baseline;
 
-enum { MAX_SETS = 4 };
+enum { MAX_SETS = 3 };
 
 static const td_kernels *runnable[MAX_SETS];
 static const td_kernels *chosen;
@@ -24,9 +24,6 @@ static void list_runnable(void) {
     runnable[count++] = &td_table_neon;
 #endif
     runnable[count++] = &td_table_baseline;
-#ifdef TD_PORTABLE16
-    runnable[count++] = &td_table_portable16;
-#endif
 }
 
 __attribute__((constructor)) static void choose(void) {

@@ -1,6 +1,7 @@
 /* Blocks the matrix product for the caches: a block of A stays in L2 while the panels of B pass through L1. */
 #include <math.h>
 
+#include "engine/base/size.h"
 #include "engine/kernels/isa/gemm_tile.h"
 
 extern const td_activation_kernels TD_KERNEL(activation);
@@ -10,14 +11,11 @@ extern const td_activation_kernels TD_KERNEL(activation);
 #define MIN_BLOCK_ROWS (24 * TILE_ROWS)  /* fewer would not pay for fetching B again */
 /* With this few rows, reading a row-major B where it lies is quicker than packing it first. */
 #define IN_PLACE_ROWS (2 * TILE_ROWS)
-
-static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
-
-static size_t divide_up(size_t count, size_t divisor) { return (count + divisor - 1) / divisor; }
+#define DOT_ROWS ((size_t)3) /* the same for a column-major B */
 
 /* The size of the fewest equal blocks of at most about `limit` that cover `total`. */
 static size_t even_block(size_t total, size_t limit) {
-    return total <= limit ? total : divide_up(total, divide_up(total, limit));
+    return total <= limit ? total : td_divide_up(total, td_divide_up(total, limit));
 }
 
 /* Sets the strip's rows of A to the block of the depth that starts at `k`, and returns that block's depth. */
@@ -26,7 +24,7 @@ static size_t select_a(gemm_strip *strip, const td_gemm *gemm, size_t k) {
         strip->a = gemm->a;
         strip->a.data += k * gemm->a.column_stride;
         strip->taps = 1;
-        strip->tap_depth = smaller(even_block(gemm->depth, BLOCK_DEPTH), gemm->depth - k);
+        strip->tap_depth = TD_MIN(even_block(gemm->depth, BLOCK_DEPTH), gemm->depth - k);
         return strip->tap_depth;
     }
     size_t run = gemm->depth / gemm->taps, tap = k / run;
@@ -34,8 +32,8 @@ static size_t select_a(gemm_strip *strip, const td_gemm *gemm, size_t k) {
     strip->a_pointers = gemm->a_pointers + tap;
     strip->pointers_per_row = gemm->taps;
     strip->pointer_offset = k % run;
-    strip->taps = run >= BLOCK_DEPTH ? 1 : smaller(even_block(gemm->taps, BLOCK_DEPTH / run), gemm->taps - tap);
-    strip->tap_depth = smaller(even_block(run, BLOCK_DEPTH), run - k % run);
+    strip->taps = run >= BLOCK_DEPTH ? 1 : TD_MIN(even_block(gemm->taps, BLOCK_DEPTH / run), gemm->taps - tap);
+    strip->tap_depth = TD_MIN(even_block(run, BLOCK_DEPTH), run - k % run);
     return strip->taps * strip->tap_depth;
 }
 
@@ -55,7 +53,7 @@ static void select_packed_b(gemm_strip *strip, const td_gemm *gemm, size_t k, si
     strip->b_row_stride = PANEL_COLUMNS;
     strip->b_panel_stride = PANEL_COLUMNS * gemm->depth;
     bool last_panel = column + PANEL_COLUMNS >= gemm->columns;
-    size_t upcoming_depth = last_panel ? smaller(depth, gemm->depth - k - depth) : depth;
+    size_t upcoming_depth = last_panel ? TD_MIN(depth, gemm->depth - k - depth) : depth;
     strip->upcoming =
         (const char *)(last_panel ? gemm->packed_b + (k + depth) * PANEL_COLUMNS : strip->b + strip->b_panel_stride);
     strip->upcoming_bytes = upcoming_depth * PANEL_COLUMNS * sizeof(float);
@@ -71,15 +69,26 @@ __attribute__((noinline)) static void run_copied_panel(gemm_strip *strip, td_mat
     strip->b = NULL;
 }
 
+static bool suits_dot_products(const td_gemm *gemm) {
+    return gemm->b.row_stride == 1 && gemm->a.column_stride == 1 && !gemm->a_pointers && gemm->depth >= TD_LANES &&
+           gemm->rows <= DOT_ROWS;
+}
+
 /* Runs as many columns from `column` as one strip takes, and leaves their number in the strip. */
 static void run_strip(gemm_strip *strip, const td_gemm *gemm, size_t k, size_t depth, size_t column) {
     size_t left = gemm->columns - column;
-    strip->columns = smaller(PANEL_COLUMNS, left);
+    strip->columns = TD_MIN(PANEL_COLUMNS, left);
     if (gemm->packed_b) {
         select_packed_b(strip, gemm, k, depth, column);
     } else {
         td_matrix b = gemm->b;
         b.data += k * b.row_stride + column * b.column_stride;
+        if (suits_dot_products(gemm)) {
+            strip->b = b.data;
+            strip->columns = left;
+            TD_KERNEL(gemm_dot_strip)(strip, b.column_stride);
+            return;
+        }
         bool worth_packing = gemm->rows > IN_PLACE_ROWS && depth * b.row_stride > BLOCK_DEPTH * PANEL_COLUMNS;
         if (b.column_stride != 1 || strip->columns % TD_LANES || worth_packing) {
             run_copied_panel(strip, b, depth);
@@ -139,11 +148,11 @@ static void run(const td_gemm *gemm) {
     } else if (gemm->rows <= MIN_BLOCK_ROWS) {
         run_row_block(gemm);
     } else {
-        size_t fitting = BLOCK_FLOATS / (smaller(gemm->depth, BLOCK_DEPTH) + gemm->columns);
+        size_t fitting = BLOCK_FLOATS / (TD_MIN(gemm->depth, BLOCK_DEPTH) + gemm->columns);
         size_t limit = fitting > MIN_BLOCK_ROWS ? fitting : MIN_BLOCK_ROWS;
-        size_t block_rows = divide_up(even_block(gemm->rows, limit), TILE_ROWS) * TILE_ROWS;
+        size_t block_rows = td_divide_up(even_block(gemm->rows, limit), TILE_ROWS) * TILE_ROWS;
         for (size_t row = 0; row < gemm->rows; row += block_rows) {
-            td_gemm block = td_gemm_part(gemm, row, smaller(block_rows, gemm->rows - row), 0, gemm->columns);
+            td_gemm block = td_gemm_part(gemm, row, TD_MIN(block_rows, gemm->rows - row), 0, gemm->columns);
             run_row_block(&block);
         }
     }

@@ -86,15 +86,12 @@ TD_INLINE void finish(size_t rows, size_t vectors, tile_sums sums, const gemm_st
     EACH_SUM(r, v) vf32_store_upto(c + r * c_stride + v * TD_LANES, sums[r][v], count);
 }
 
-/* Out of line, so that the rare partial vector does not swell every tile. */
-__attribute__((noinline)) static void finish_ragged(size_t rows, const vf32 *spilled, const gemm_strip *strip,
-                                                    size_t row) {
-    for (size_t r = 0; r < rows; r++) {
-        for (size_t column = 0; column < strip->columns; column += TD_LANES) {
-            tile_sums one;
-            one[0][0] = *spilled++;
-            finish(1, 1, one, strip, row + r, column, strip->columns - column);
-        }
+__attribute__((noinline)) void TD_KERNEL(gemm_finish)(const gemm_strip *strip, const vf32 *sums, size_t row,
+                                                      size_t column, size_t columns) {
+    for (size_t done = 0; done < columns; done += TD_LANES) {
+        tile_sums one;
+        one[0][0] = *sums++;
+        finish(1, 1, one, strip, row, column + done, columns - done);
     }
 }
 
@@ -107,7 +104,8 @@ TD_INLINE void tile(size_t rows, size_t vectors, const gemm_strip *strip, size_t
     } else {
         vf32 spilled[TILE_ROWS * TILE_VECTORS];
         EACH_SUM(r, v) spilled[r * vectors + v] = sums[r][v];
-        finish_ragged(rows, spilled, strip, row);
+        for (size_t r = 0; r < rows; r++)
+            TD_KERNEL(gemm_finish)(strip, spilled + r * vectors, row + r, 0, strip->columns);
     }
 }
 

@@ -43,4 +43,10 @@ void TD_KERNEL(gemm_tall_strip)(const gemm_strip *strip);
 /* At most WIDE_ROWS rows by exactly WIDE_VECTORS(rows) vectors. */
 void TD_KERNEL(gemm_wide_strip)(const gemm_strip *strip);
 
+/* Any number of columns, where the rows of A and the columns of B are contiguous. */
+void TD_KERNEL(gemm_dot_strip)(const gemm_strip *strip, size_t b_column_stride);
+
+/* The epilogue for `columns` sums of one row. Out of line, so that partial vectors do not swell every tile. */
+void TD_KERNEL(gemm_finish)(const gemm_strip *strip, const vf32 *sums, size_t row, size_t column, size_t columns);
+
 void TD_KERNEL(gemm_pack)(float *packed, td_matrix b, size_t depth, size_t columns);

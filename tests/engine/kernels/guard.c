@@ -1,5 +1,6 @@
 #include "tests/engine/kernels/guard.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -41,3 +42,8 @@ static uint32_t random_bits(void) {
 size_t random_between(size_t low, size_t high) { return low + random_bits() % (high - low + 1); }
 
 float random_float(void) { return (float)(random_bits() >> 8) * 0x1p-23f - 1.0f; }
+
+bool is_close(double found, double expected, double tolerance) {
+    if (isnan(expected)) return isnan(found);
+    return isinf(expected) ? found == expected : fabs(found - expected) <= tolerance;
+}

@@ -20,3 +20,6 @@ void guard_release_all(void);
 /* One fixed sequence for each test. */
 size_t random_between(size_t low, size_t high); /* both included */
 float random_float(void);                       /* in [-1, 1) */
+
+/* NaN is close only to NaN, and an infinity only to itself. */
+bool is_close(double found, double expected, double tolerance);

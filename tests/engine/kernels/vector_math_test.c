@@ -50,8 +50,7 @@ Test(vector_math, activations_are_within_a_few_ulp_of_libm) {
                 double expected = td_activate_f64(&activation, x[i]);
                 double flushed = kind == TD_ACTIVATION_SWISH || kind == TD_ACTIVATION_MISH ? 400 * FLT_MIN : FLT_MIN;
                 double tolerance = 4 * FLT_EPSILON * error_scale(kind, x[i], expected) + flushed;
-                bool right = isnan(expected) ? isnan(y[i]) : y[i] == expected || fabs(y[i] - expected) <= tolerance;
-                if (!right)
+                if (!is_close(y[i], expected, tolerance))
                     cr_assert_fail("%s, kind %d of %.9g: %.9g, expected %.9g", kernels->name, kind, x[i], y[i],
                                    expected);
             }
