@@ -1,0 +1,100 @@
+/* Softmax and LogSoftmax along one axis. */
+#include "engine/graph/graph.h"
+#include "engine/kernels/kernels.h"
+#include "engine/kernels/rows.h"
+
+#include <math.h>
+
+enum { PLAIN, LOGARITHM };
+enum { TASK_ELEMENTS = 1 << 15 };
+
+typedef struct {
+    int64_t axis;
+} softmax_attrs;
+
+typedef struct {
+    size_t outer, length, inner;
+} softmax_state;
+
+static bool softmax_shape(td_infer *c, td_error *err) {
+    const softmax_attrs *attrs = c->attrs;
+    const td_shape *x = &c->in[0]->shape;
+    int axis;
+    if (!td_axis_resolve(attrs->axis, x->rank, &axis, err)) return false;
+    c->out[0].shape = *x;
+    if (c->concrete)
+        *(softmax_state *)c->state =
+            (softmax_state){td_shape_span(x, 0, axis), (size_t)x->dims[axis], td_shape_span(x, axis + 1, x->rank)};
+    return true;
+}
+
+static void softmax_line_float64(double *y, const double *x, size_t length, size_t stride, bool logarithm) {
+    double largest = -INFINITY, total = 0;
+    for (size_t i = 0; i < length; i++) largest = fmax(largest, x[i * stride]);
+    for (size_t i = 0; i < length; i++) total += exp(x[i * stride] - largest);
+    double log_total = log(total);
+    for (size_t i = 0; i < length; i++) {
+        double shifted = x[i * stride] - largest;
+        y[i * stride] = logarithm ? shifted - log_total : exp(shifted) / total;
+    }
+}
+
+static size_t slices_per_task(const softmax_state *s) { return td_divide_up(TASK_ELEMENTS, s->length * s->inner); }
+
+static void softmax_slices(void *context, size_t task, int thread) {
+    (void)thread;
+    const td_call *c = context;
+    const softmax_state *s = c->state;
+    bool logarithm = c->node->op->variant == LOGARITHM;
+    size_t first = task * slices_per_task(s), count = TD_MIN(slices_per_task(s), s->outer - first);
+    size_t slice = s->length * s->inner;
+    if (c->out[0].dtype == TD_FLOAT32) {
+        td_kernels_get()->rows->softmax((float *)c->out[0].data + first * slice,
+                                        (const float *)c->in[0]->data + first * slice, count, s->length, s->inner,
+                                        logarithm);
+        return;
+    }
+    for (size_t line = 0; line < count * s->inner; line++) {
+        size_t start = (first + line / s->inner) * slice + line % s->inner;
+        softmax_line_float64((double *)c->out[0].data + start, (const double *)c->in[0]->data + start, s->length,
+                             s->inner, logarithm);
+    }
+}
+
+static bool softmax_run(const td_call *c, td_error *err) {
+    (void)err;
+    const softmax_state *s = c->state;
+    td_parallel_for(c->context->team, td_divide_up(s->outer, slices_per_task(s)), softmax_slices, (void *)c);
+    return true;
+}
+
+static td_value *sum_along_axis(td_grad *g, td_value *value) {
+    const softmax_attrs *attrs = g->attrs;
+    return TD_EMIT(g->graph, "ReduceSum", value, TD_INT_VECTOR(g->graph, attrs->axis));
+}
+
+/* dx = y * (dy - sum(dy * y)) */
+static void softmax_grad(td_grad *g) {
+    td_value *y = &g->node->out[0], *dy = g->dy[0];
+    td_value *dot = sum_along_axis(g, TD_EMIT(g->graph, "Mul", dy, y));
+    g->dx[0] = TD_EMIT(g->graph, "Mul", y, TD_EMIT(g->graph, "Sub", dy, dot));
+}
+
+/* dx = dy - exp(y) * sum(dy) */
+static void log_softmax_grad(td_grad *g) {
+    td_value *probabilities = TD_EMIT(g->graph, "Exp", &g->node->out[0]), *dy = g->dy[0];
+    g->dx[0] = TD_EMIT(g->graph, "Sub", dy, TD_EMIT(g->graph, "Mul", probabilities, sum_along_axis(g, dy)));
+}
+
+static const td_field fields[] = {{TD_FIELD(softmax_attrs, axis, INT), .integer = -1}};
+
+#define SOFTMAX_COMMON                                                                                                 \
+    .inputs = "T", .outputs = "T", .dtypes = TD_WIDE_FLOATS, .flags = TD_OP_IN_PLACE,                                  \
+    .fields = TD_FIELDS(softmax_attrs, fields), .state_size = sizeof(softmax_state), .shape = softmax_shape,           \
+    .run = softmax_run, .batch = td_batch_other_axes
+
+TD_OP_FAMILY(softmax) = {
+    {.name = "Softmax", SOFTMAX_COMMON, .variant = PLAIN, .grad = softmax_grad},
+    {.name = "LogSoftmax", SOFTMAX_COMMON, .variant = LOGARITHM, .grad = log_softmax_grad},
+    {0},
+};
