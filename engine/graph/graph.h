@@ -7,6 +7,7 @@
  *            chain calls and ask td_graph_ok at the end. Check for NULL before looking inside a value. */
 #pragma once
 
+#include "engine/base/map.h"
 #include "engine/base/vector.h"
 #include "engine/graph/op.h"
 
@@ -24,6 +25,7 @@ struct td_value {
      * outside runs. Set only in the copies that passes work on. */
     bool invariant;
     bool may_be_dead;  /* comes through a Switch */
+    bool ordered;      /* depends on a node that has control dependencies */
     bool after_effect; /* depends on an assignment */
 
     /* As of the last td_graph_tidy. Being an output, a target or a control dependency counts as a use. */
@@ -47,6 +49,7 @@ struct td_node {
     td_value **after;   /* control dependencies */
     const char *origin; /* for messages: "node 'dense' (line 3)"; may be NULL */
     td_variable *variable;
+    td_value *captured; /* of a subgraph's input: the outer value that it was made for */
     /* If: then, else. Its inputs are the condition, then each branch's captures.
      * While: the body. Its inputs are the first condition, the carried values, then the body's captures. */
     td_graph *subgraphs[2];
@@ -70,7 +73,8 @@ struct td_graph {
     /* A shape clash is left for the run to report, if it gets there. Always so in subgraphs and behind a Switch. */
     bool lenient;
 
-    struct td_capture_index *capture_index; /* the engine's own */
+    bool assigns;      /* it or a subgraph holds an assignment */
+    td_map capture_of; /* the engine's own */
 };
 
 td_graph *td_graph_new(void);

@@ -89,7 +89,8 @@ td_variable *td_model_add_variable(td_model *model, td_slice name, td_variable_k
 td_signature *td_model_add_signature(td_model *model, td_slice name);
 /* The port has the value's shape and no dimension names. The pointer lasts until the next is added. */
 td_port *td_model_add_port(td_model *model, td_ports *ports, td_slice name, td_value *value);
-/* Makes weights trainable where they are parameters (td_op.parameters), and reports the graph's failure if any. */
+/* Ends the building, and reports the graph's failure if any. Weights are by then trainable where they are parameters
+ * (td_op.parameters) and not frozen. */
 bool td_model_finish(td_model *model, td_error *err);
 
 /* TD_NOT_FOUND with the nearest name. In TensorFlow's formats and JSON, `node` and `node:0` are the same. */

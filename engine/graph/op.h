@@ -190,7 +190,7 @@ bool td_batch_other_axes(const td_node *node, int input, int axis);
 const td_op *td_op_find(td_slice name);
 /* Says that there is no such op, with the nearest name. Returns false. */
 bool td_op_fail_unknown(td_slice name, td_error *err);
-/* for (size_t at = 0; (op = td_op_next(&at));) visits every op, family by family. */
+/* for (size_t at = 0; (op = td_op_next(&at));) visits every op, by name. */
 const td_op *td_op_next(size_t *cursor);
 /* The signature's letter for an input or output, or 0 past its end. */
 char td_signature_letter(const char *signature, size_t position);
