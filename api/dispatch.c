@@ -1,0 +1,127 @@
+/* Takes a request from the transport to its handler, on the right thread. */
+#include "api/api.h"
+#include "api/compression.h"
+
+/* The runner that the handler on this thread may use for its job. It is unset outside handlers, so an exchange that
+ * has moved to another thread can never take a runner along. */
+static _Thread_local struct {
+    td_runner *runner;
+    bool on_worker;
+} here;
+
+static size_t body_limit(const td_exchange *exchange, const char **remedy) {
+    const td_api_limits *limits = &exchange->api->limits;
+    td_body_class body = exchange->route->body;
+    *remedy = body == TD_BODY_TENSORS ? "; --max-body raises it"
+              : body == TD_BODY_MODEL ? "; --max-model raises it"
+                                      : "";
+    return body == TD_BODY_TENSORS ? limits->body_bytes
+           : body == TD_BODY_MODEL ? limits->model_bytes
+                                   : TD_JSON_BODY_LIMIT;
+}
+
+bool td_api_check_body(const td_exchange *exchange, uint64_t bytes, td_error *err) {
+    const char *remedy;
+    size_t limit = body_limit(exchange, &remedy);
+    return bytes <= limit ||
+           td_fail(err, TD_TOO_LARGE, "a body of %" PRIu64 " bytes is over the limit of %zu%s", bytes, limit, remedy);
+}
+
+bool td_api_admit(td_exchange *exchange, uint64_t declared_bytes) {
+    td_error err;
+    td_observe_request(exchange);
+    if (!td_route_find(exchange)) return false;
+    if (!td_access_check(&exchange->api->access, exchange, &err) ||
+        !td_api_check_body(exchange, declared_bytes, &err)) {
+        td_reply_error(exchange, &err);
+        return false;
+    }
+    return true;
+}
+
+bool td_api_charge(td_api *api, size_t bytes, td_error *err) {
+    if (atomic_fetch_add(&api->traffic.buffered_bytes, bytes) + bytes <= api->limits.buffered_bytes) return true;
+    td_api_refund(api, bytes);
+    return td_fail(err, TD_UNAVAILABLE, "the bodies in flight fill their %zu bytes (--max-buffered); try again",
+                   api->limits.buffered_bytes);
+}
+
+void td_api_refund(td_api *api, size_t bytes) {
+    if (bytes) atomic_fetch_sub(&api->traffic.buffered_bytes, bytes);
+}
+
+static void call(td_handler *handler, td_exchange *exchange, td_runner *runner, bool on_worker) {
+    here.runner = runner;
+    here.on_worker = on_worker;
+    handler(exchange);
+    here.runner = NULL;
+}
+
+static void run_offloaded(td_task *task, td_runner *runner) {
+    td_exchange *exchange = TD_CONTAINER_OF(task, td_exchange, task);
+    call(exchange->offloaded, exchange, runner, true);
+}
+
+static void post(td_exchange *exchange, td_pool *pool, td_handler *next) {
+    exchange->offloaded = next;
+    exchange->task = (td_task){.run = run_offloaded};
+    td_pool_post(pool, &exchange->task);
+}
+
+void td_exchange_offload(td_exchange *exchange, td_handler *next) {
+    post(exchange, td_service_pool(exchange->api->service), next);
+}
+
+static void start_off_loop(td_exchange *exchange) {
+    td_error err;
+    const char *remedy;
+    if (exchange->cancelled)
+        td_reply_fail(exchange, TD_CANCELLED, "the client left");
+    else if (td_coding_of_body(exchange) && !td_inflate_body(exchange, body_limit(exchange, &remedy), &err))
+        td_reply_error(exchange, &err);
+    else
+        exchange->route->handler(exchange);
+}
+
+static void refuse_coding(td_exchange *exchange) {
+    td_error err;
+    td_slice coding = td_exchange_header(exchange, "Content-Encoding");
+    td_error_set(&err, TD_UNSUPPORTED, "the Content-Encoding '%.*s' is not gzip or deflate", TD_SLICE_ARGS(coding));
+    td_reply_header(exchange, "Accept-Encoding", "gzip, deflate");
+    td_reply_error_as(exchange, 501, &err);
+}
+
+void td_api_dispatch(td_exchange *exchange, td_runner *runner) {
+    const td_route *route = exchange->route;
+    td_api *api = exchange->api;
+    td_coding coding = td_coding_of_body(exchange);
+    bool loads = route->body == TD_BODY_MODEL || route->flags & TD_ROUTE_ON_LOADER;
+    td_pool *pool = loads ? api->loader : td_service_pool(api->service);
+    if (coding == TD_CODING_UNKNOWN)
+        refuse_coding(exchange);
+    else if (!loads && !coding && !(route->flags & TD_ROUTE_ON_WORKER) && exchange->body.size <= TD_SMALL_BODY)
+        call(route->handler, exchange, runner, false);
+    else if (td_pool_queue_length(pool) >= api->limits.queued)
+        td_reply_fail(exchange, TD_EXHAUSTED, "%zu requests are waiting (--max-queue); try again", api->limits.queued);
+    else
+        post(exchange, pool, start_off_loop);
+}
+
+void td_api_submit(td_exchange *exchange, td_job *job) {
+    td_service *service = exchange->api->service;
+    td_runner *runner = here.runner;
+    here.runner = NULL;
+    job->service = service;
+    atomic_store_explicit(&exchange->deadline, job->deadline, memory_order_relaxed);
+    atomic_store_explicit(&exchange->job, job, memory_order_release);
+    if (runner && here.on_worker)
+        td_service_continue(service, job, runner);
+    else
+        td_service_submit(service, job, runner);
+}
+
+void td_api_cancel(td_exchange *exchange, td_code reason) {
+    if (reason == TD_CANCELLED) exchange->cancelled = true;
+    td_job *job = atomic_load_explicit(&exchange->job, memory_order_acquire);
+    if (job) td_job_cancel(job, reason);
+}

@@ -1,0 +1,28 @@
+#include "api/routes.h"
+
+#include "api/metrics.h"
+#include "api/v2/v2.h"
+
+#define V2_MODEL "/v2/models/{model}[/versions/{version}]"
+
+/* clang-format off */
+const td_route td_routes[] = {
+    /* Routes are tried in order, so those that run models come first. */
+    {TD_POST,   V2_MODEL "/infer",                      TD_ROLE_RUN,   TD_BODY_TENSORS, td_v2_infer},
+
+    {TD_GET,    "/v2",                                  TD_ROLE_NONE,  TD_BODY_JSON,    td_v2_server_metadata},
+    {TD_GET,    "/v2/health/live",                      TD_ROLE_NONE,  TD_BODY_JSON,    td_v2_live},
+    {TD_GET,    "/v2/health/ready",                     TD_ROLE_NONE,  TD_BODY_JSON,    td_v2_ready},
+    {TD_GET,    "/v2/models/stats",                     TD_ROLE_RUN,   TD_BODY_JSON,    td_v2_model_statistics, TD_ROUTE_NOT_ANONYMOUS},
+    {TD_GET,    V2_MODEL,                               TD_ROLE_RUN,   TD_BODY_JSON,    td_v2_model_metadata},
+    {TD_GET,    V2_MODEL "/ready",                      TD_ROLE_RUN,   TD_BODY_JSON,    td_v2_model_ready},
+    {TD_GET,    V2_MODEL "/config",                     TD_ROLE_RUN,   TD_BODY_JSON,    td_v2_model_config},
+    {TD_GET,    V2_MODEL "/stats",                      TD_ROLE_RUN,   TD_BODY_JSON,    td_v2_model_statistics},
+    {TD_POST,   "/v2/repository/index",                 TD_ROLE_RUN,   TD_BODY_JSON,    td_v2_repository_index, TD_ROUTE_NOT_ANONYMOUS},
+    {TD_POST,   "/v2/repository/models/{model}/load",   TD_ROLE_ADMIN, TD_BODY_MODEL,   td_v2_repository_load},
+    {TD_POST,   "/v2/repository/models/{model}/unload", TD_ROLE_ADMIN, TD_BODY_JSON,    td_v2_repository_unload, TD_ROUTE_ON_LOADER},
+
+    {TD_GET,    "/metrics",                             TD_ROLE_RUN,   TD_BODY_JSON,    td_metrics, TD_ROUTE_NOT_ANONYMOUS},
+    {0},
+};
+/* clang-format on */
