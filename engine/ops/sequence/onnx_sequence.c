@@ -1,0 +1,238 @@
+/* ONNX's sequence ops. Their lists have no unset items, but one that came from a TensorList op may. */
+#include "engine/graph/graph.h"
+#include "engine/ops/sequence/sequence.h"
+
+typedef struct {
+    td_dtype dtype;
+} empty_attrs;
+
+typedef struct {
+    int64_t axis, keepdims;
+} split_attrs;
+
+typedef struct {
+    int64_t axis, new_axis;
+} concat_attrs;
+
+static bool empty_types(td_infer *c, td_error *err) {
+    c->out[0].element = ((const empty_attrs *)c->attrs)->dtype;
+    return c->out[0].element != TD_SEQUENCE || td_fail(err, TD_UNSUPPORTED, "a sequence cannot hold sequences");
+}
+
+static bool empty_run(const td_call *c, td_error *err) {
+    return td_sequence_new(&c->out[0], ((const empty_attrs *)c->attrs)->dtype, &TD_ANY_SHAPE, err) != NULL;
+}
+
+static bool types_from_tensor(td_infer *c, td_error *err) {
+    (void)err;
+    c->out[0].element = c->in[0]->dtype;
+    return true;
+}
+
+static bool construct_shape(td_infer *c, td_error *err) {
+    (void)err;
+    c->out[0].shape = c->in[0]->shape;
+    for (int i = 1; i < c->input_count; i++) c->out[0].shape = td_shape_either(&c->out[0].shape, &c->in[i]->shape);
+    return true;
+}
+
+static bool construct_run(const td_call *c, td_error *err) {
+    td_sequence *list = td_sequence_new(&c->out[0], c->in[0]->dtype, &TD_ANY_SHAPE, err);
+    if (!list) return false;
+    for (int i = 0; i < c->input_count; i++)
+        if (!td_sequence_insert(list, list->count, c->in[i], c->context, err)) return false;
+    return true;
+}
+
+/* Negative positions count from the end. An absent one is `last`, the highest that the op accepts. */
+static bool read_position(const td_sequence *list, const td_tensor *position, int64_t last, size_t *index,
+                          td_error *err) {
+    if (position && td_tensor_count(position) != 1)
+        return td_fail(err, TD_INVALID, "the position has shape %s, not one element", TD_SHAPE_TEXT(&position->shape));
+    int64_t given = position ? td_tensor_int(position, 0) : last;
+    int64_t resolved = given < 0 ? given + (int64_t)list->count : given;
+    *index = (size_t)resolved;
+    if (resolved >= 0 && resolved <= last) return true;
+    return td_sequence_fail(list, err, "position %" PRId64 " is outside a sequence of %zu tensors", given, list->count);
+}
+
+static bool require_set(const td_sequence *list, size_t index, td_error *err) {
+    return list->items[index].state == TD_ITEM_SET || td_sequence_fail(list, err, "index %zu holds no tensor", index);
+}
+
+static bool insert_shape(td_infer *c, td_error *err) {
+    (void)err;
+    c->out[0].shape = td_shape_either(&c->in[0]->shape, &c->in[1]->shape);
+    return true;
+}
+
+static bool insert_run(const td_call *c, td_error *err) {
+    size_t index;
+    td_sequence *list = td_sequence_modify(c, err);
+    return list && read_position(list, c->in[2], (int64_t)list->count, &index, err) &&
+           td_sequence_insert(list, index, c->in[1], c->context, err);
+}
+
+static bool at_run(const td_call *c, td_error *err) {
+    size_t index;
+    const td_sequence *list = td_sequence_of(c->in[0]);
+    return read_position(list, c->in[1], (int64_t)list->count - 1, &index, err) && require_set(list, index, err) &&
+           td_sequence_share(c, 0, &list->items[index].tensor, err);
+}
+
+static bool erase_run(const td_call *c, td_error *err) {
+    size_t index;
+    td_sequence *list = td_sequence_modify(c, err);
+    if (!list || !read_position(list, c->in[1], (int64_t)list->count - 1, &index, err)) return false;
+    td_sequence_erase(list, index);
+    return true;
+}
+
+static bool length_shape(td_infer *c, td_error *err) {
+    (void)err;
+    c->out[0].shape = TD_SCALAR;
+    return true;
+}
+
+static bool length_run(const td_call *c, td_error *err) {
+    const td_sequence *list = td_sequence_of(c->in[0]);
+    if (list->rules.closed) return td_sequence_fail(list, err, "it has been closed");
+    if (!td_call_allocate(c, 0, &TD_SCALAR, err)) return false;
+    *(int64_t *)c->out[0].data = (int64_t)list->count;
+    return true;
+}
+
+static td_shape part_shape(td_shape shape, int axis, int64_t length, bool keep_axis) {
+    shape.dims[axis] = length;
+    if (keep_axis) return shape;
+    shape.rank--;
+    memmove(shape.dims + axis, shape.dims + axis + 1, (size_t)(shape.rank - axis) * sizeof *shape.dims);
+    return shape;
+}
+
+static bool split_shape(td_infer *c, td_error *err) {
+    const split_attrs *a = c->attrs;
+    int axis;
+    if (c->in[0]->shape.rank == TD_UNKNOWN_RANK) return true;
+    if (!td_axis_resolve(a->axis, c->in[0]->shape.rank, &axis, err)) return false;
+    c->out[0].shape = part_shape(c->in[0]->shape, axis, c->in[1] ? TD_OPEN : 1, c->in[1] || a->keepdims);
+    return true;
+}
+
+static bool append_part(const td_call *c, td_sequence *list, int axis, int64_t first, int64_t length, td_error *err) {
+    const td_tensor *whole = c->in[0];
+    td_shape shape = part_shape(whole->shape, axis, length, c->in[1] || ((const split_attrs *)c->attrs)->keepdims);
+    td_tensor part;
+    if (!td_tensor_new(&part, whole->dtype, &shape, err)) return false;
+    size_t unit = td_shape_span(&whole->shape, axis + 1, whole->shape.rank) * td_dtype_size(whole->dtype);
+    size_t run = (size_t)length * unit, stride = (size_t)whole->shape.dims[axis] * unit;
+    for (size_t row = 0, rows = run ? td_shape_span(&whole->shape, 0, axis) : 0; row < rows; row++)
+        memcpy((char *)part.data + row * run, (const char *)whole->data + row * stride + (size_t)first * unit, run);
+    bool ok = td_sequence_insert(list, list->count, &part, c->context, err);
+    td_tensor_release(&part);
+    return ok;
+}
+
+static bool split_run(const td_call *c, td_error *err) {
+    int axis;
+    if (!td_axis_resolve(((const split_attrs *)c->attrs)->axis, c->in[0]->shape.rank, &axis, err)) return false;
+    td_sequence *list = td_sequence_new(&c->out[0], c->in[0]->dtype, &TD_ANY_SHAPE, err);
+    if (!list) return false;
+    const td_tensor *split = c->in[1];
+    int64_t size = c->in[0]->shape.dims[axis], first = 0;
+    if (!split || split->shape.rank == 0) {
+        int64_t step = split ? td_tensor_int(split, 0) : 1;
+        if (step < 1) return td_fail(err, TD_INVALID, "split is %" PRId64 ", and must be positive", step);
+        for (; first < size; first += TD_MIN(step, size))
+            if (!append_part(c, list, axis, first, TD_MIN(step, size - first), err)) return false;
+        return true;
+    }
+    size_t part = 0, parts = td_tensor_count(split);
+    for (; part < parts; part++) {
+        int64_t length = td_tensor_int(split, part);
+        if (length < 0 || length > size - first) break;
+        if (!append_part(c, list, axis, first, length, err)) return false;
+        first += length;
+    }
+    return (part == parts && first == size) ||
+           td_fail(err, TD_INVALID, "the lengths in split do not add up to the axis's size, %" PRId64, size);
+}
+
+/* An item's shape as a part of the result, and the axis along which the parts are joined. */
+static bool joined_shape(const concat_attrs *a, const td_shape *item, td_shape *shape, int *axis, td_error *err) {
+    *shape = *item;
+    if (a->new_axis && !td_shape_push(shape, 1, err)) return false;
+    if (!td_axis_resolve(a->axis, shape->rank, axis, err)) return false;
+    if (!a->new_axis) return true;
+    memcpy(shape->dims + *axis + 1, item->dims + *axis, (size_t)(item->rank - *axis) * sizeof *item->dims);
+    shape->dims[*axis] = 1;
+    return true;
+}
+
+static bool concat_shape(td_infer *c, td_error *err) {
+    int axis;
+    if (c->in[0]->shape.rank == TD_UNKNOWN_RANK) return true;
+    if (!joined_shape(c->attrs, &c->in[0]->shape, &c->out[0].shape, &axis, err)) return false;
+    c->out[0].shape.dims[axis] = TD_OPEN;
+    return true;
+}
+
+static bool concat_run(const td_call *c, td_error *err) {
+    const td_sequence *list = td_sequence_of(c->in[0]);
+    if (list->count == 0) return td_fail(err, TD_INVALID, "the sequence is empty");
+    td_shape shape = TD_ANY_SHAPE, part;
+    int axis = 0;
+    int64_t total = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        const td_shape *item = &list->items[i].tensor.shape;
+        if (!require_set(list, i, err) || !joined_shape(c->attrs, item, &part, &axis, err)) return false;
+        total = td_dim_add(total, part.dims[axis]);
+        part.dims[axis] = TD_OPEN;
+        if (!td_shape_refine(&shape, &part))
+            return td_fail(err, TD_INVALID, "tensor %zu has shape %s, but tensor 0 has shape %s", i,
+                           TD_SHAPE_TEXT(item), TD_SHAPE_TEXT(&list->items[0].tensor.shape));
+    }
+    shape.dims[axis] = total;
+    if (!td_call_allocate(c, 0, &shape, err)) return false;
+    size_t rows = td_shape_span(&shape, 0, axis), bytes = td_tensor_bytes(&c->out[0]), offset = 0;
+    for (size_t i = 0; bytes && i < list->count; i++) {
+        const td_tensor *item = &list->items[i].tensor;
+        size_t run = td_tensor_bytes(item) / rows;
+        for (size_t row = 0; run && row < rows; row++)
+            memcpy((char *)c->out[0].data + row * (bytes / rows) + offset, (const char *)item->data + row * run, run);
+        offset += run;
+    }
+    return td_sequence_detach_strings(c, 0, err);
+}
+
+static const td_field empty_fields[] = {{TD_FIELD(empty_attrs, dtype, DTYPE), .integer = TD_FLOAT32}};
+static const td_field split_fields[] = {
+    {TD_FIELD(split_attrs, axis, INT)},
+    {TD_FIELD(split_attrs, keepdims, INT), .integer = 1},
+};
+static const td_field concat_fields[] = {
+    {TD_FIELD(concat_attrs, axis, INT), .required = true},
+    {TD_FIELD(concat_attrs, new_axis, INT)},
+};
+
+#define SEQUENCE_OP(op, from, to)                                                                                      \
+    .name = (op), .inputs = (from), .outputs = (to), .dtypes = TD_ELEMENTS, .flags = TD_OP_ALLOCATES | TD_OP_ANY_RANK
+
+TD_OP_FAMILY(onnx_sequence) = {
+    {SEQUENCE_OP("SequenceEmpty", "", "Q"), .fields = TD_FIELDS(empty_attrs, empty_fields), .types = empty_types,
+     .run = empty_run},
+    {SEQUENCE_OP("SequenceConstruct", "T+", "Q"), .types = types_from_tensor, .shape = construct_shape,
+     .run = construct_run},
+    {SEQUENCE_OP("SequenceInsert", "Q T I?", "Q"), .types = td_sequence_types_modify, .shape = insert_shape,
+     .run = insert_run},
+    {SEQUENCE_OP("SequenceAt", "Q I", "A"), .types = td_sequence_types_read, .shape = td_shape_like_input,
+     .run = at_run},
+    {SEQUENCE_OP("SequenceErase", "Q I?", "Q"), .types = td_sequence_types_modify, .shape = td_shape_like_input,
+     .run = erase_run},
+    {SEQUENCE_OP("SequenceLength", "Q", "I"), .shape = length_shape, .run = length_run},
+    {SEQUENCE_OP("SplitToSequence", "T I?", "Q"), .fields = TD_FIELDS(split_attrs, split_fields),
+     .types = types_from_tensor, .shape = split_shape, .run = split_run},
+    {SEQUENCE_OP("ConcatFromSequence", "Q", "A"), .fields = TD_FIELDS(concat_attrs, concat_fields),
+     .types = td_sequence_types_read, .shape = concat_shape, .run = concat_run},
+    {0},
+};

@@ -1,0 +1,163 @@
+#include "engine/ops/sequence/sequence.h"
+
+#include "engine/base/vector.h"
+
+static void destroy(td_storage *storage) {
+    td_sequence *list = TD_CONTAINER_OF(storage, td_sequence, storage);
+    for (size_t i = 0; i < list->count; i++) td_tensor_release(&list->items[i].tensor);
+    free(list->items);
+    free(list);
+}
+
+td_sequence *td_sequence_new(td_tensor *owner, td_dtype element, const td_shape *element_shape, td_error *err) {
+    td_sequence *list = malloc(sizeof *list);
+    if (!list) {
+        (void)td_fail_memory(err);
+        return NULL;
+    }
+    *list = (td_sequence){.storage = {.references = 1, .capacity = sizeof *list, .destroy = destroy},
+                          .element = element,
+                          .element_shape = *element_shape};
+    *owner = (td_tensor){TD_SEQUENCE, *element_shape, list, &list->storage, element};
+    return list;
+}
+
+static td_sequence *copy_list(const td_call *c, const td_sequence *source, td_error *err) {
+    td_sequence *list = td_sequence_new(&c->out[0], source->element, &source->element_shape, err);
+    if (!list || !td_sequence_resize(list, source->count, c->context, err)) return NULL;
+    for (size_t i = 0; i < source->count; i++)
+        list->items[i] = (td_sequence_item){td_tensor_retain(&source->items[i].tensor), source->items[i].state};
+    list->bytes = source->bytes;
+    return list;
+}
+
+td_sequence *td_sequence_modify(const td_call *c, td_error *err) {
+    td_tensor taken;
+    if (!td_call_take(c, 0, &taken, err)) return NULL;
+    td_sequence *list = td_sequence_of(&taken);
+    if (list->rules.is_array || td_storage_unique(taken.storage)) {
+        c->out[0] = taken;
+        return list;
+    }
+    list = copy_list(c, list, err);
+    td_tensor_release(&taken);
+    return list;
+}
+
+/* The run does not count what a list holds, so each growth answers for the whole list. */
+static bool afford(const td_sequence *list, size_t count, size_t extra, const td_context *context, td_error *err) {
+    enum { ITEM_OVERHEAD = 2 * sizeof(td_sequence_item) + sizeof(td_storage) + TD_ALIGNMENT };
+    if (count > TD_MAX_TENSOR_BYTES / ITEM_OVERHEAD)
+        return td_fail(err, TD_TOO_LARGE, "a list of %zu tensors is too large", count);
+    return !context || td_context_afford(context, list->bytes + extra + count * ITEM_OVERHEAD, err);
+}
+
+bool td_sequence_resize(td_sequence *list, size_t count, const td_context *context, td_error *err) {
+    while (list->count > count) td_sequence_drop(list, --list->count, TD_ITEM_UNSET);
+    if (count == list->count) return true;
+    if (!afford(list, count, 0, context, err)) return false;
+    if (!TD_RESERVE(list, count)) return td_fail_memory(err);
+    memset(list->items + list->count, 0, (count - list->count) * sizeof *list->items);
+    list->count = count;
+    return true;
+}
+
+void td_sequence_drop(td_sequence *list, size_t index, td_item_state state) {
+    td_sequence_item *item = &list->items[index];
+    if (item->state == TD_ITEM_SET) list->bytes -= td_tensor_bytes(&item->tensor);
+    td_tensor_release(&item->tensor);
+    item->state = state;
+}
+
+bool td_sequence_put(td_sequence *list, size_t index, const td_tensor *tensor, const td_context *context,
+                     td_error *err) {
+    if (tensor->dtype != list->element)
+        return td_sequence_fail(list, err, "index %zu was given %s, but the list holds %s", index,
+                                td_dtype_name(tensor->dtype), td_dtype_name(list->element));
+    if (!td_shape_compatible(&list->element_shape, &tensor->shape))
+        return td_sequence_fail(list, err, "index %zu was given shape %s, but the element shape is %s", index,
+                                TD_SHAPE_TEXT(&tensor->shape), TD_SHAPE_TEXT(&list->element_shape));
+    size_t bytes = td_tensor_bytes(tensor);
+    td_sequence_drop(list, index, TD_ITEM_UNSET);
+    if (!afford(list, list->count, bytes, context, err)) return false;
+    if (!td_tensor_keep(&list->items[index].tensor, tensor, err)) return false;
+    list->items[index].state = TD_ITEM_SET;
+    list->bytes += bytes;
+    if (list->rules.identical_shapes) list->element_shape = tensor->shape;
+    return true;
+}
+
+bool td_sequence_insert(td_sequence *list, size_t index, const td_tensor *tensor, const td_context *context,
+                        td_error *err) {
+    size_t moved = list->count - index;
+    if (!td_sequence_resize(list, list->count + 1, context, err)) return false;
+    if (moved) {
+        memmove(list->items + index + 1, list->items + index, moved * sizeof *list->items);
+        list->items[index] = (td_sequence_item){0};
+    }
+    return td_sequence_put(list, index, tensor, context, err);
+}
+
+void td_sequence_erase(td_sequence *list, size_t index) {
+    td_sequence_drop(list, index, TD_ITEM_UNSET);
+    list->count--;
+    memmove(list->items + index, list->items + index + 1, (list->count - index) * sizeof *list->items);
+}
+
+bool td_sequence_share(const td_call *c, int output, const td_tensor *item, td_error *err) {
+    if (item->dtype != TD_STRING) {
+        c->out[output] = td_tensor_retain(item);
+        return true;
+    }
+    if (!td_call_allocate(c, output, &item->shape, err)) return false;
+    memcpy(c->out[output].data, item->data, td_tensor_bytes(item));
+    return td_sequence_detach_strings(c, output, err);
+}
+
+bool td_sequence_detach_strings(const td_call *c, int output, td_error *err) {
+    if (c->out[output].dtype != TD_STRING) return true;
+    td_slice *strings = c->out[output].data;
+    for (size_t i = 0, count = td_tensor_count(&c->out[output]); i < count; i++) {
+        char *text = td_call_text(c, strings[i].size, err);
+        if (!text) return false;
+        if (strings[i].size) memcpy(text, strings[i].data, strings[i].size);
+        strings[i].data = text;
+    }
+    return true;
+}
+
+td_tensor td_tensor_rows(const td_tensor *whole, int64_t first, int64_t count) {
+    td_tensor rows = *whole;
+    size_t row_bytes = td_shape_span(&whole->shape, 1, whole->shape.rank) * td_dtype_size(whole->dtype);
+    rows.shape.dims[0] = count;
+    if (first && row_bytes) rows.data = (char *)whole->data + (size_t)first * row_bytes;
+    return rows;
+}
+
+bool td_shape_refine(td_shape *shape, const td_shape *other) {
+    if (!td_shape_compatible(shape, other)) return false;
+    if (shape->rank == TD_UNKNOWN_RANK) *shape = *other;
+    for (int axis = 0; axis < other->rank; axis++)
+        shape->dims[axis] = td_dim_merge(shape->dims[axis], other->dims[axis]);
+    return true;
+}
+
+bool td_sequence_fail(const td_sequence *list, td_error *err, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    td_error_set_list(err, TD_INVALID, format, arguments);
+    va_end(arguments);
+    if (list->rules.is_array) td_error_prefix(err, "TensorArray %s", list->rules.name);
+    return false;
+}
+
+bool td_sequence_types_modify(td_infer *c, td_error *err) {
+    c->out[0].element = c->in[0]->element;
+    (void)err;
+    return true;
+}
+
+bool td_sequence_types_read(td_infer *c, td_error *err) {
+    c->out[0].dtype = c->in[0]->element;
+    return c->out[0].dtype != TD_NO_DTYPE || td_fail(err, TD_INVALID, "the dtype of the list's tensors is not known");
+}
