@@ -1,0 +1,87 @@
+/* Elementwise float32 arithmetic and movement. Strides count elements. Unless a kernel says otherwise, its
+ * result may be one of its operands. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+    TD_UNARY_ABS,
+    TD_UNARY_NEG,
+    TD_UNARY_SIGN,
+    TD_UNARY_RECIPROCAL,
+    TD_UNARY_SQRT,
+    TD_UNARY_EXP,
+    TD_UNARY_LOG,
+    TD_UNARY_ERF,
+    TD_UNARY_FLOOR,
+    TD_UNARY_CEIL,
+    TD_UNARY_ROUND,
+    TD_UNARY_SIN,
+    TD_UNARY_COS,
+    /* These have no kernel. */
+    TD_UNARY_TAN,
+    TD_UNARY_ASIN,
+    TD_UNARY_ACOS,
+    TD_UNARY_ATAN,
+    TD_UNARY_SINH,
+    TD_UNARY_COSH,
+    TD_UNARY_ASINH,
+    TD_UNARY_ACOSH,
+    TD_UNARY_ATANH,
+} td_unary_kind;
+
+typedef enum {
+    TD_BINARY_ADD,
+    TD_BINARY_SUB,
+    TD_BINARY_MUL,
+    TD_BINARY_DIV,
+    TD_BINARY_MIN, /* both give NaN if either operand is */
+    TD_BINARY_MAX,
+    TD_BINARY_PRELU,
+    /* Comparisons. */
+    TD_BINARY_EQUAL,
+    TD_BINARY_NOT_EQUAL,
+    TD_BINARY_LESS,
+    TD_BINARY_LESS_OR_EQUAL,
+    TD_BINARY_GREATER,
+    TD_BINARY_GREATER_OR_EQUAL,
+    /* These have no kernel. */
+    TD_BINARY_POW,
+    TD_BINARY_MOD,  /* with the divisor's sign */
+    TD_BINARY_FMOD, /* with the dividend's */
+    TD_BINARY_AND,
+    TD_BINARY_OR,
+    TD_BINARY_XOR,
+    TD_BINARY_SHIFT_LEFT,
+    TD_BINARY_SHIFT_RIGHT,
+} td_binary_kind;
+
+static inline bool td_unary_has_kernel(td_unary_kind kind) { return kind < TD_UNARY_TAN; }
+static inline bool td_binary_has_kernel(td_binary_kind kind) { return kind < TD_BINARY_POW; }
+static inline bool td_binary_compares(td_binary_kind kind) { return kind >= TD_BINARY_EQUAL && kind < TD_BINARY_POW; }
+
+/* Rows of adjacent floats, or of one float each that stands for its whole row. */
+typedef struct {
+    const float *data;
+    ptrdiff_t row_stride;
+    bool repeats;
+} td_operand;
+
+typedef struct {
+    size_t rows, columns;
+    void *y; /* floats, or for a comparison bytes of 0 and 1 */
+    ptrdiff_t y_stride;
+    td_operand a, b;
+} td_binary_rows;
+
+typedef struct td_elementwise_kernels {
+    void (*unary)(td_unary_kind kind, float *y, const float *x, size_t count);
+    void (*binary)(td_binary_kind kind, const td_binary_rows *rows);
+    /* y = condition ? a : b along one row. It only moves bits, so it serves any elements of four bytes. */
+    void (*select)(float *y, const uint8_t *condition, const td_operand *a, const td_operand *b, size_t count);
+    void (*fill)(float *y, const float *element, size_t count);
+    /* y[row * y_stride + column] = x[column * x_stride + row], moving bits only. They must not overlap. */
+    void (*transpose)(float *y, size_t y_stride, const float *x, size_t x_stride, size_t rows, size_t columns);
+} td_elementwise_kernels;

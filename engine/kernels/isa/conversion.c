@@ -1,0 +1,74 @@
+#include "engine/kernels/conversion.h"
+#include "engine/kernels/simd.h"
+
+TD_INLINE float float_of(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+TD_INLINE uint32_t bits_of(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* Without a branch, so that the loops vectorise. */
+TD_INLINE uint32_t choose(int condition, uint32_t if_true, uint32_t if_false) {
+    uint32_t mask = -(uint32_t)condition;
+    return (if_true & mask) | (if_false & ~mask);
+}
+
+TD_INLINE float widen_float16(uint32_t half) {
+    uint32_t magnitude = half & 0x7fff, shifted = magnitude << 13;
+    uint32_t normal = choose(magnitude >= 0x7c00, shifted | 0x7f800000, shifted + (112u << 23));
+    uint32_t subnormal = bits_of((float)(int32_t)magnitude * 0x1p-24f);
+    return float_of(choose(magnitude < 0x400, subnormal, normal) | (half & 0x8000) << 16);
+}
+
+TD_INLINE uint16_t narrow_float16(float value) {
+    int32_t magnitude = (int32_t)(bits_of(value) & 0x7fffffff);
+    /* The last place of 0.5 is 2^-24, float16's least step, so this sum does the rounding. */
+    uint32_t subnormal = bits_of(float_of((uint32_t)magnitude) + 0.5f) - bits_of(0.5f);
+    uint32_t normal = ((uint32_t)magnitude - (112u << 23) + 0xfff + ((uint32_t)magnitude >> 13 & 1)) >> 13;
+    uint32_t half = choose(magnitude < 113 << 23, subnormal, normal);
+    half = choose(magnitude >= 143 << 23, choose(magnitude > 0x7f800000, 0x7e00, 0x7c00), half);
+    return (uint16_t)(half | (bits_of(value) >> 16 & 0x8000));
+}
+
+TD_INLINE uint16_t narrow_bfloat16(float value) {
+    uint32_t bits = bits_of(value);
+    int is_nan = (int32_t)(bits & 0x7fffffff) > 0x7f800000;
+    return (uint16_t)(choose(is_nan, bits | 0x400000, bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+/* Groups of a fixed size that cannot overlap are what the compiler vectorises without being asked. */
+enum { GROUP = 32 };
+
+#define CONVERSION(name, to_type, from_type, expression)                                                               \
+    static void name(void *restrict to, const void *restrict from, size_t count) {                                     \
+        size_t done = 0;                                                                                               \
+        for (; done + GROUP <= count; done += GROUP) {                                                                 \
+            const from_type *group = (const from_type *)from + done;                                                   \
+            to_type *results = (to_type *)to + done;                                                                   \
+            for (size_t i = 0; i < GROUP; i++) {                                                                       \
+                from_type x = group[i];                                                                                \
+                results[i] = (expression);                                                                             \
+            }                                                                                                          \
+        }                                                                                                              \
+        for (; done < count; done++) {                                                                                 \
+            from_type x = ((const from_type *)from)[done];                                                             \
+            ((to_type *)to)[done] = (expression);                                                                      \
+        }                                                                                                              \
+    }
+
+CONVERSION(from_int8, float, int8_t, x)
+CONVERSION(from_uint8, float, uint8_t, x)
+CONVERSION(from_int32, float, int32_t, x)
+CONVERSION(from_float16, float, uint16_t, widen_float16(x))
+CONVERSION(from_bfloat16, float, uint16_t, float_of((uint32_t)x << 16))
+CONVERSION(to_float16, uint16_t, float, narrow_float16(x))
+CONVERSION(to_bfloat16, uint16_t, float, narrow_bfloat16(x))
+
+const td_conversion_kernels TD_KERNEL(conversion) = {from_int8,     from_uint8, from_int32, from_float16,
+                                                     from_bfloat16, to_float16, to_bfloat16};

@@ -1,0 +1,89 @@
+/* Gather, and GatherGrad, which adds slices back where they came from. */
+#include "engine/ops/elementwise/elementwise.h"
+#include "engine/ops/support/axes.h"
+#include "engine/ops/support/build.h"
+#include "engine/ops/support/copy.h"
+#include "engine/ops/support/sizes.h"
+
+static const td_field gather_fields[] = {{TD_FIELD(td_axis_attrs, axis, INT)}};
+
+static bool gathered_shape(td_infer *c, const td_shape *table, td_shape *result, td_error *err) {
+    const td_shape *indices = &c->in[1]->shape;
+    int axis;
+    if (!td_axis_resolve(((const td_axis_attrs *)c->attrs)->axis, table->rank, &axis, err)) return false;
+    *result = *table;
+    result->rank = axis;
+    for (int i = 0; i < indices->rank; i++)
+        if (!td_shape_push(result, indices->dims[i], err)) return false;
+    for (int i = axis + 1; i < table->rank; i++)
+        if (!td_shape_push(result, table->dims[i], err)) return false;
+    if (c->concrete && td_shape_concrete(table)) *(td_around *)c->state = td_around_axis(table, axis);
+    return true;
+}
+
+static bool gather_shape(td_infer *c, td_error *err) {
+    return gathered_shape(c, &c->in[0]->shape, &c->out[0].shape, err);
+}
+
+static bool gather_run(const td_call *c, td_error *err) {
+    td_around table = *(const td_around *)c->state;
+    size_t count = td_tensor_count(c->in[1]), bytes = table.inner * td_dtype_size(c->in[0]->dtype), position;
+    const char *from = c->in[0]->data;
+    char *to = c->out[0].data;
+    for (size_t outer = 0; outer < table.outer; outer++, from += table.size * bytes) {
+        for (size_t i = 0; i < count; i++, to += bytes) {
+            if (!td_index_read(c->in[1], i, table.size, &position, err)) return false;
+            td_copy_bytes(to, from + position * bytes, bytes);
+        }
+    }
+    return true;
+}
+
+static void gather_grad(td_grad *g) {
+    td_value *shape = TD_EMIT(g->graph, "Shape", g->node->in[0]);
+    g->dx[0] = td_emit(g->graph, "GatherGrad", TD_IN(g->dy[0], g->node->in[1], shape), g->node->given);
+}
+
+static bool gather_batch(const td_node *node, int input, int axis) {
+    return input == 1 || td_batch_other_axes(node, input, axis);
+}
+
+static bool ungather_shape(td_infer *c, td_error *err) {
+    td_shape gathered;
+    if (!td_infer_sizes(c, 2, &c->out[0].shape, err)) return false;
+    if (c->out[0].shape.rank < 0) return true;
+    if (!gathered_shape(c, &c->out[0].shape, &gathered, err)) return false;
+    return td_shape_compatible(&gathered, &c->in[0]->shape) ||
+           td_fail(err, TD_INVALID, "a gradient of shape %s does not fit slices of shape %s",
+                   TD_SHAPE_TEXT(&c->in[0]->shape), TD_SHAPE_TEXT(&gathered));
+}
+
+static bool ungather_run(const td_call *c, td_error *err) {
+    td_around table = *(const td_around *)c->state;
+    td_dtype dtype = c->in[0]->dtype;
+    size_t count = td_tensor_count(c->in[1]), bytes = table.inner * td_dtype_size(dtype), position;
+    const char *from = c->in[0]->data;
+    char *to = memset(c->out[0].data, 0, td_tensor_bytes(&c->out[0]));
+    for (size_t outer = 0; outer < table.outer; outer++, to += table.size * bytes) {
+        for (size_t i = 0; i < count; i++, from += bytes) {
+            if (!td_index_read(c->in[1], i, table.size, &position, err)) return false;
+            td_combine(TD_BINARY_ADD, dtype, to + position * bytes, from, table.inner);
+        }
+    }
+    return true;
+}
+
+static void ungather_grad(td_grad *g) {
+    g->dx[0] = td_emit(g->graph, "Gather", TD_IN(g->dy[0], g->node->in[1]), g->node->given);
+}
+
+#define AROUND_AXIS .fields = TD_FIELDS(td_axis_attrs, gather_fields), .state_size = sizeof(td_around)
+
+TD_OP_FAMILY(gather) = {
+    {"Gather", "T I", "T", TD_ELEMENTS, TD_OP_MOVES, .parameters = 1, AROUND_AXIS, .shape = gather_shape,
+     .run = gather_run, .grad = gather_grad, .batch = gather_batch},
+    /* The slices, their indices, and the table's shape. Training takes the first two as a sparse gradient. */
+    {"GatherGrad", "T I I", "T", TD_WIDE_FLOATS, TD_OP_INTERNAL, AROUND_AXIS, .shape = ungather_shape,
+     .run = ungather_run, .grad = ungather_grad},
+    {0},
+};
