@@ -2,6 +2,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/text.h"
+#include "engine/import/onnx/onnx.h"
 #include "engine/import/protobuf.h"
 #include "engine/import/source.h"
 
@@ -11,6 +12,8 @@
 
 static td_importer *importer_of(td_format format) {
     switch (format) {
+    case TD_FORMAT_ONNX:
+        return td_import_onnx;
     default:
         return NULL;
     }
