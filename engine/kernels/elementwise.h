@@ -67,20 +67,20 @@ typedef struct {
     const float *data;
     ptrdiff_t row_stride;
     bool repeats;
-} td_operand;
+} td_row_operand;
 
 typedef struct {
     size_t rows, columns;
     void *y; /* floats, or for a comparison bytes of 0 and 1 */
     ptrdiff_t y_stride;
-    td_operand a, b;
+    td_row_operand a, b;
 } td_binary_rows;
 
 typedef struct td_elementwise_kernels {
     void (*unary)(td_unary_kind kind, float *y, const float *x, size_t count);
     void (*binary)(td_binary_kind kind, const td_binary_rows *rows);
     /* y = condition ? a : b along one row. It only moves bits, so it serves any elements of four bytes. */
-    void (*select)(float *y, const uint8_t *condition, const td_operand *a, const td_operand *b, size_t count);
+    void (*select)(float *y, const uint8_t *condition, const td_row_operand *a, const td_row_operand *b, size_t count);
     void (*fill)(float *y, const float *element, size_t count);
     /* y[row * y_stride + column] = x[column * x_stride + row], moving bits only. They must not overlap. */
     void (*transpose)(float *y, size_t y_stride, const float *x, size_t x_stride, size_t rows, size_t columns);

@@ -208,7 +208,8 @@ TD_INLINE vf32 splat_bits(const float *element) {
     return (vf32)vi32_splat(bits);
 }
 
-static void select_row(float *y, const uint8_t *condition, const td_operand *a, const td_operand *b, size_t count) {
+static void select_row(float *y, const uint8_t *condition, const td_row_operand *a, const td_row_operand *b,
+                       size_t count) {
     const float *if_true = a->data, *if_false = b->data;
     bool a_repeats = a->repeats, b_repeats = b->repeats;
     vf32 a_first = splat_bits(if_true), b_first = splat_bits(if_false);

@@ -38,9 +38,9 @@ static void activation_row(const td_elementwise *f, void *y, const void *x, size
         for (size_t i = 0; i < count; i++) ((double *)y)[i] = td_activate_f64(&f->activation, ((const double *)x)[i]);
 }
 
-static td_operand operand_at(const td_block *block, int operand, size_t row) {
-    return (td_operand){td_block_row(block, operand, row), block->row_stride[operand] / (ptrdiff_t)sizeof(float),
-                        block->step[operand] == 0};
+static td_row_operand operand_at(const td_block *block, int operand, size_t row) {
+    return (td_row_operand){td_block_row(block, operand, row), block->row_stride[operand] / (ptrdiff_t)sizeof(float),
+                            block->step[operand] == 0};
 }
 
 static void select_row(const td_elementwise *f, const td_block *block, size_t row) {
@@ -48,7 +48,7 @@ static void select_row(const td_elementwise *f, const td_block *block, size_t ro
     char *y = td_block_row(block, 0, row);
     const uint8_t *condition = td_block_row(block, 1, row);
     if (size == sizeof(float) && block->step[1]) {
-        td_operand a = operand_at(block, 2, row), b = operand_at(block, 3, row);
+        td_row_operand a = operand_at(block, 2, row), b = operand_at(block, 3, row);
         td_kernels_get()->elementwise->select((float *)y, condition, &a, &b, block->columns);
     } else if (block->step[1] == 0) {
         int chosen = *condition ? 2 : 3;
