@@ -1,0 +1,19 @@
+/* Builds a While whose file does not say which sizes of its carried values hold on every trip. It assumes that all of
+ * them do, and builds the body again with fewer where the body shows otherwise. Failures stay in the graph. */
+#pragma once
+
+#include "engine/graph/graph.h"
+
+/* What has been learnt about one loop of the file. Zeroed at first, and kept while its root graph is built, so that a
+ * nested loop does not start over each time that an outer one does. */
+typedef struct {
+    unsigned *varying; /* per carried value: a bit for each axis, and one for the rank */
+    size_t count;
+    int rebuilds;
+} td_loop_shapes;
+
+/* Adds the body's nodes and outputs: the condition, then the carried values. */
+typedef void td_loop_body(void *context, td_graph *body, td_values parameters);
+
+bool td_while_inferred(td_graph *graph, td_value *condition, td_values carried, td_loop_shapes *shapes,
+                       td_loop_body *fill, void *context, td_value **outputs);
