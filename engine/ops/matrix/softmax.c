@@ -1,7 +1,7 @@
 /* Softmax and LogSoftmax along one axis. */
-#include "engine/graph/graph.h"
 #include "engine/kernels/kernels.h"
 #include "engine/kernels/rows.h"
+#include "engine/ops/support/build.h"
 
 #include <math.h>
 
@@ -76,14 +76,14 @@ static td_value *sum_along_axis(td_grad *g, td_value *value) {
 /* dx = y * (dy - sum(dy * y)) */
 static void softmax_grad(td_grad *g) {
     td_value *y = &g->node->out[0], *dy = g->dy[0];
-    td_value *dot = sum_along_axis(g, TD_EMIT(g->graph, "Mul", dy, y));
-    g->dx[0] = TD_EMIT(g->graph, "Mul", y, TD_EMIT(g->graph, "Sub", dy, dot));
+    td_value *dot = sum_along_axis(g, td_mul(g->graph, dy, y));
+    g->dx[0] = td_mul(g->graph, y, td_sub(g->graph, dy, dot));
 }
 
 /* dx = dy - exp(y) * sum(dy) */
 static void log_softmax_grad(td_grad *g) {
     td_value *probabilities = TD_EMIT(g->graph, "Exp", &g->node->out[0]), *dy = g->dy[0];
-    g->dx[0] = TD_EMIT(g->graph, "Sub", dy, TD_EMIT(g->graph, "Mul", probabilities, sum_along_axis(g, dy)));
+    g->dx[0] = td_sub(g->graph, dy, td_mul(g->graph, probabilities, sum_along_axis(g, dy)));
 }
 
 static const td_field fields[] = {{TD_FIELD(softmax_attrs, axis, INT), .integer = -1}};

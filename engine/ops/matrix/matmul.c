@@ -1,7 +1,8 @@
 /* MatMul, with NumPy's rules, and StridedMatMul, which is MatMul of operands whose Transposes were never carried out.
  */
-#include "engine/graph/graph.h"
-#include "engine/ops/multiply.h"
+#include "engine/ops/matrix/multiply.h"
+#include "engine/ops/matrix/reshaping.h"
+#include "engine/ops/support/build.h"
 
 typedef struct {
     td_int_list a_order, b_order;
@@ -114,6 +115,36 @@ static bool matmul_run(const td_call *c, td_error *err) {
     return true;
 }
 
+static td_value *with_axis(td_graph *graph, td_value *value, int64_t axis) {
+    return TD_EMIT(graph, "Unsqueeze", value, TD_INT_VECTOR(graph, axis));
+}
+
+/* dA = dY B^T and dB = A^T dY, each summed over the axes that broadcasting repeated. */
+static void matmul_grad(td_grad *g) {
+    td_graph *graph = g->graph;
+    td_value *a = g->node->in[0], *b = g->node->in[1], *dy = g->dy[0];
+    int a_rank = a->type.shape.rank, b_rank = b->type.shape.rank;
+    if (a_rank == TD_UNKNOWN_RANK || b_rank == TD_UNKNOWN_RANK) {
+        td_graph_fail(graph, TD_UNSUPPORTED, "the gradient of MatMul needs to know the ranks of its inputs");
+        return;
+    }
+    if (dy->type.shape.rank == TD_UNKNOWN_RANK) dy = td_reshape_like(graph, dy, &g->node->out[0]);
+    if (b_rank == 1) b = with_axis(graph, b, -1), dy = with_axis(graph, dy, -1);
+    if (a_rank == 1) a = with_axis(graph, a, -2), dy = with_axis(graph, dy, -2);
+    if (g->wanted[0]) g->dx[0] = td_sum_like(graph, TD_EMIT(graph, "MatMul", dy, td_transpose_matrices(graph, b)), a);
+    if (g->wanted[1]) {
+        /* One matrix that served a whole stack gets one deep product, in place of a stack of products and a sum. */
+        if (b_rank <= 2 && a_rank > 2) {
+            a = td_merge_axes(graph, a, 0, a_rank - 1);
+            dy = td_merge_axes(graph, dy, 0, a_rank - 1);
+        }
+        g->dx[1] = td_sum_like(graph, TD_EMIT(graph, "MatMul", td_transpose_matrices(graph, a), dy), b);
+    }
+    for (int input = 0; input < 2; input++)
+        if (g->dx[input] && g->node->in[input]->type.shape.rank == 1)
+            g->dx[input] = td_reshape_like(graph, g->dx[input], g->node->in[input]);
+}
+
 /* Whether an axis of an operand, seen in `order`, becomes an axis of the result. */
 static bool axis_is_free(const td_node *node, td_int_list order, int input, int axis) {
     int rank = node->in[input]->type.shape.rank;
@@ -145,6 +176,7 @@ TD_OP_FAMILY(matmul) = {
      .state_size = sizeof(matmul_state),
      .shape = matmul_shape,
      .run = matmul_run,
+     .grad = matmul_grad,
      .batch = matmul_batch},
     {.name = "StridedMatMul",
      .inputs = "T T",

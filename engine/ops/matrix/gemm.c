@@ -1,6 +1,6 @@
 /* Gemm: Y = alpha * A' B' + beta * C, where ' is an optional transposition. */
-#include "engine/graph/graph.h"
-#include "engine/ops/multiply.h"
+#include "engine/ops/matrix/multiply.h"
+#include "engine/ops/support/build.h"
 
 typedef struct {
     double alpha, beta;
@@ -88,6 +88,28 @@ static void gemm_expand(td_expansion *e) {
     e->out[0] = addend ? TD_EMIT(graph, "Add", product, addend) : product;
 }
 
+static td_value *scaled_product(td_grad *g, td_value *a, bool transpose_a, td_value *b, bool transpose_b) {
+    const gemm_attrs *attrs = g->attrs;
+    return td_emit(
+        g->graph, "Gemm", TD_IN(a, b),
+        TD_WITH(td_float("alpha", attrs->alpha), td_int("transA", transpose_a), td_int("transB", transpose_b)));
+}
+
+static void gemm_grad(td_grad *g) {
+    const gemm_attrs *attrs = g->attrs;
+    td_value *a = g->node->in[0], *b = g->node->in[1], *addend = g->node->in[2], *dy = g->dy[0];
+    if (g->wanted[0])
+        g->dx[0] = attrs->transA ? scaled_product(g, b, attrs->transB, dy, true)
+                                 : scaled_product(g, dy, false, b, !attrs->transB);
+    if (g->wanted[1])
+        g->dx[1] = attrs->transB ? scaled_product(g, dy, true, a, attrs->transA)
+                                 : scaled_product(g, a, !attrs->transA, dy, false);
+    if (addend && g->wanted[2]) {
+        g->dx[2] = td_sum_like(g->graph, dy, addend);
+        if (attrs->beta != 1) g->dx[2] = td_scale(g->graph, g->dx[2], attrs->beta);
+    }
+}
+
 static bool gemm_batch(const td_node *node, int input, int axis) {
     const gemm_attrs *attrs = node->attrs;
     if (input == 0) return axis == (attrs->transA ? 1 : 0);
@@ -111,6 +133,7 @@ TD_OP_FAMILY(gemm) = {
      .shape = gemm_shape,
      .run = gemm_run,
      .expand = gemm_expand,
+     .grad = gemm_grad,
      .batch = gemm_batch},
     {0},
 };

@@ -1,4 +1,4 @@
-#include "engine/ops/multiply.h"
+#include "engine/ops/matrix/multiply.h"
 
 #include "engine/kernels/blas.h"
 

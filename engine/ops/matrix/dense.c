@@ -3,7 +3,7 @@
  * PackMatrix lays out weights for the product kernel; being invariant, it runs once and not in each run.
  * Dense is activation(scale * A B + bias + residual). */
 #include "engine/graph/graph.h"
-#include "engine/ops/multiply.h"
+#include "engine/ops/matrix/multiply.h"
 
 typedef struct {
     int64_t transposed;
