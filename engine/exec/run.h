@@ -30,6 +30,8 @@ typedef struct {
     /* After success: the variables that were assigned. Free with td_overrides_free. */
     td_override *writes;
     size_t write_count;
+    /* After success: any feeds of these shapes would have taken as long. */
+    bool bounded;
 } td_run;
 
 #define TD_DEFAULT_RUN_MEMORY ((size_t)8 << 30)

@@ -55,7 +55,8 @@ bool td_call_allocate(const td_call *c, int output, const td_shape *shape, td_er
 }
 
 bool td_call_take(const td_call *c, int input, td_tensor *owned, td_error *err) {
-    if (input >= 64 || !(c->expiring >> input & 1) || !c->in[input]->storage)
+    /* Strings are copied, so that the result depends on nothing that ends with the run. */
+    if (input >= 64 || !(c->expiring >> input & 1) || !c->in[input]->storage || c->in[input]->dtype == TD_STRING)
         return td_tensor_keep(owned, c->in[input], err);
     *owned = *c->in[input];
     ((td_tensor *)c->in[input])->storage = NULL;

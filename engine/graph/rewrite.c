@@ -51,6 +51,18 @@ static void walk(td_node *start, size_t mark, visit *stack, td_node **order, siz
     }
 }
 
+/* The captures of a node's subgraphs are its last inputs, and follow their replacements. */
+static void update_captures(const td_node *node) {
+    td_value *const *outer = node->in + node->input_count;
+    for (size_t i = TD_COUNT_OF(node->subgraphs); i-- > 0;) {
+        td_graph *subgraph = node->subgraphs[i];
+        for (size_t back = 1; subgraph && back <= subgraph->captures.count; back++) {
+            subgraph->captures.items[subgraph->captures.count - back] = *--outer;
+            subgraph->inputs.items[subgraph->inputs.count - back]->node->captured = *outer;
+        }
+    }
+}
+
 static void count_uses(td_graph *graph) {
     graph->assigns = false;
     for (size_t i = 0; i < graph->nodes.count; i++) {
@@ -64,6 +76,7 @@ static void count_uses(td_graph *graph) {
             if (used) used->use_count++;
             if (used && k < (size_t)node->input_count) used->consumer = node;
         }
+        update_captures(node);
         td_node_classify(node);
     }
     for (size_t i = 0; i < graph->outputs.count; i++) graph->outputs.items[i]->use_count++;

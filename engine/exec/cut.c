@@ -1,0 +1,137 @@
+#include "engine/exec/cut.h"
+
+#include "engine/graph/copy.h"
+#include "engine/graph/root.h"
+
+enum { LONGEST_BUILT_IN = 64 };
+
+bool td_variable_is_built_in(const td_variable *variable) {
+    if (variable->kind != TD_WEIGHT || !variable->initial.dtype) return false;
+    size_t count = td_tensor_count(&variable->initial);
+    return variable->frozen || count <= 1 ||
+           (count <= LONGEST_BUILT_IN && td_dtype_in(variable->type.dtype, TD_INDICES));
+}
+
+typedef struct {
+    const td_model *model;
+    td_graph *graph;
+    td_value **map; /* by the model's value ids; the feeds are there from the start */
+    bool *needed;   /* likewise */
+    bool *read;     /* by variable slot */
+    td_read_kind *reads;
+} cut;
+
+static bool is_needed(const cut *c, const td_node *node) {
+    for (const td_value *out = node->out; out < node->out + node->output_count; out++)
+        if (c->needed[out->id] && !c->map[out->id]) return true;
+    return false;
+}
+
+static void note_variables(cut *c, const td_node *node) {
+    if (node->op->role == TD_ROLE_ASSIGN) c->reads[node->variable->slot] = TD_READ_CHANGING;
+    if (node->op->role == TD_ROLE_VARIABLE) c->read[node->variable->slot] = true;
+    for (size_t i = 0; i < TD_COUNT_OF(node->subgraphs) && node->subgraphs[i]; i++)
+        for (size_t k = 0; k < node->subgraphs[i]->nodes.count; k++)
+            note_variables(c, node->subgraphs[i]->nodes.items[k]);
+}
+
+static void spread_need(cut *c) {
+    const td_graph *source = c->model->graph;
+    for (size_t i = source->nodes.count; i-- > 0;) {
+        const td_node *node = source->nodes.items[i];
+        if (!is_needed(c, node)) continue;
+        note_variables(c, node);
+        for (int k = 0; k < node->input_count; k++)
+            if (node->in[k]) c->needed[node->in[k]->id] = true;
+        for (int k = 0; k < node->after_count; k++) c->needed[node->after[k]->id] = true;
+    }
+}
+
+static bool join_state_updates(cut *c) {
+    bool joined = false;
+    for (size_t i = 0; i < c->model->state_updates.count; i++) {
+        const td_value *update = c->model->state_updates.items[i];
+        if (c->needed[update->id] || !c->read[update->node->variable->slot]) continue;
+        joined = c->needed[update->id] = true;
+    }
+    return joined;
+}
+
+static void add_feeds(cut *c, td_values feeds, const td_shape *shapes) {
+    for (size_t i = 0; i < feeds.count; i++) {
+        const td_value *fed = feeds.items[i];
+        /* Inputs keep their symbols, so a run checks that a named dimension has one size. */
+        td_tensor type = fed->node->op->role == TD_ROLE_INPUT ? fed->type : td_type_opened(&fed->type);
+        if (shapes) type.shape = shapes[i];
+        if (c->map[fed->id])
+            td_graph_fail(c->graph, TD_INVALID, "'%s' is fed twice", fed->name ? fed->name : "a value");
+        if ((c->map[fed->id] = td_input(c->graph, &type))) c->map[fed->id]->name = fed->name;
+    }
+}
+
+static void check_inputs(cut *c) {
+    td_error missing = {TD_OK};
+    const td_value_list *inputs = &c->model->graph->inputs;
+    for (size_t i = 0; i < inputs->count; i++) {
+        const td_value *input = inputs->items[i];
+        if (input->node->op->role != TD_ROLE_INPUT || !is_needed(c, input->node)) continue;
+        td_error_append(&missing, "%s '%s' (%s %s)", missing.code ? "," : "the request lacks the input",
+                        input->name ? input->name : "", td_dtype_name(input->type.dtype),
+                        TD_SHAPE_TEXT(&input->type.shape));
+        missing.code = TD_INVALID;
+    }
+    if (missing.code) td_graph_fail_with(c->graph, &missing);
+}
+
+static void classify_reads(cut *c, const td_query *query, const td_cut_options *options) {
+    for (size_t slot = 0; slot < c->model->variables.count; slot++) {
+        const td_variable *variable = c->model->variables.items[slot];
+        if (variable->kind == TD_STATE) c->reads[slot] = TD_READ_CHANGING;
+        if (td_variable_is_built_in(variable)) c->reads[slot] = TD_READ_BUILT_IN;
+    }
+    for (size_t i = 0; i < options->override_count; i++)
+        if (c->reads[options->overrides[i].slot] == TD_READ_BUILT_IN)
+            c->reads[options->overrides[i].slot] = TD_READ_FIXED;
+    for (size_t i = 0; i < query->changing_count; i++) c->reads[query->changing[i]] = TD_READ_CHANGING;
+}
+
+static void copy_needed(cut *c, const td_query *query, const td_cut_options *options) {
+    const td_graph *source = c->model->graph;
+    c->graph->lenient = true;
+    c->graph->root->reads = c->reads;
+    c->graph->root->optimising = options->optimising;
+    c->graph->root->last_symbol = source->root->last_symbol;
+    classify_reads(c, query, options);
+    add_feeds(c, query->feeds, options->feed_shapes);
+    for (size_t i = 0; i < query->fetches.count; i++) c->needed[query->fetches.items[i]->id] = true;
+    for (size_t i = 0; i < query->targets.count; i++) c->needed[query->targets.items[i]->id] = true;
+    do spread_need(c);
+    while (join_state_updates(c));
+    check_inputs(c);
+
+    for (size_t i = 0; i < source->nodes.count && td_graph_ok(c->graph, NULL); i++)
+        if (is_needed(c, source->nodes.items[i])) td_node_copy_mapped(c->graph, source->nodes.items[i], c->map);
+    for (size_t i = 0; i < query->fetches.count; i++)
+        td_graph_add_output(c->graph, c->map[query->fetches.items[i]->id]);
+    for (size_t i = 0; i < query->targets.count; i++)
+        td_graph_add_target(c->graph, c->map[query->targets.items[i]->id]);
+    for (size_t i = 0; i < c->model->state_updates.count; i++) {
+        size_t id = c->model->state_updates.items[i]->id;
+        if (c->needed[id]) td_graph_add_target(c->graph, c->map[id]);
+    }
+    if (query->extend && td_graph_ok(c->graph, NULL)) query->extend(c->graph, c->model, query->extension);
+}
+
+td_graph *td_model_cut(const td_model *model, const td_query *query, const td_cut_options *options, td_error *err) {
+    td_arena arena = {0};
+    size_t values = td_graph_value_count(model->graph);
+    cut c = {model, td_graph_new(), TD_ARENA_NEW(&arena, td_value *, values), TD_ARENA_NEW(&arena, bool, values),
+             TD_ARENA_NEW(&arena, bool, model->variables.count)};
+    if (c.graph) c.reads = TD_ARENA_NEW(td_graph_arena(c.graph), td_read_kind, model->variables.count);
+    bool ok = (c.reads && c.map && c.needed && c.read) || td_fail_memory(err);
+    if (ok) copy_needed(&c, query, options);
+    td_arena_free(&arena);
+    if (ok && td_graph_ok(c.graph, err)) return c.graph;
+    td_graph_free(c.graph);
+    return NULL;
+}

@@ -1,0 +1,72 @@
+#include "engine/exec/run.h"
+
+#include "engine/exec/runner.h"
+
+enum { FEW_FEEDS = 32 };
+
+void td_overrides_free(td_override *overrides, size_t count) {
+    for (size_t i = 0; i < count; i++) td_tensor_release(&overrides[i].value);
+    free(overrides);
+}
+
+/* Steps are laid out for the variables' declared shapes, so no value may differ from them. */
+static bool check_overrides(const td_plan *plan, const td_run *run, td_error *err) {
+    for (size_t i = 0; i < run->override_count; i++) {
+        const td_variable *variable = plan->model->variables.items[run->overrides[i].slot];
+        if (variable->frozen ? td_fail(err, TD_INVALID, "it decides shapes in the model, so it cannot be overridden")
+                             : td_type_check(&variable->type, &run->overrides[i].value, err))
+            continue;
+        td_error_prefix(err, "variable '%s'", variable->name);
+        return false;
+    }
+    return true;
+}
+
+static bool execute(td_execution *execution, td_run *run, const td_tensor *const *feeds, td_error *err) {
+    const td_plan *plan = execution->plan;
+    td_binding *binding = td_runner_bind(execution->runner, plan, plan->graph, feeds, err);
+    if (!binding || !check_overrides(plan, run, err)) return false;
+    run->bounded = binding->bounded;
+    td_tensor *own_weights = NULL;
+    if (td_weights_overridden(plan->weights, run->overrides, run->override_count) &&
+        !(own_weights = td_weights_table(plan->weights, run->overrides, run->override_count, &execution->context, err)))
+        return false;
+    execution->weights = own_weights ? own_weights : td_weights_own_table(plan->weights);
+    bool ok = td_frame_run(execution, binding, feeds, 0, run->results, err);
+    if (own_weights) td_weights_free_table(plan->weights, own_weights);
+    return ok;
+}
+
+bool td_plan_run(const td_plan *plan, td_runner *runner, td_run *run, td_error *err) {
+    size_t feed_count = plan->graph->inputs.count, result_count = plan->graph->outputs.count;
+    for (size_t i = 0; i < result_count; i++) run->results[i] = (td_tensor){0};
+    const td_tensor *few[FEW_FEEDS], **feeds = feed_count <= FEW_FEEDS ? few : calloc(feed_count, sizeof *feeds);
+    for (size_t i = 0; feeds && i < feed_count; i++) feeds[i] = &run->feeds[i];
+
+    td_execution execution = {td_runner_context(runner), plan, runner, run};
+    execution.context.deadline = run->deadline;
+    execution.context.cancelled = run->cancelled;
+    execution.context.memory_limit = run->memory_limit ? run->memory_limit : TD_DEFAULT_RUN_MEMORY;
+    bool ok = feeds ? execute(&execution, run, feeds, err) : td_fail_memory(err);
+    td_arena_free(&execution.context.text);
+    if (feeds != few) free(feeds);
+
+    run->writes = ok ? execution.writes.items : NULL;
+    run->write_count = ok ? execution.writes.count : 0;
+    if (ok) return true;
+    td_overrides_free(execution.writes.items, execution.writes.count);
+    td_tensors_release(run->results, result_count);
+    return false;
+}
+
+bool td_model_run(td_model *model, const td_query *query, const td_tensor *feeds, td_tensor *results, td_error *err) {
+    td_runner *runner = td_runner_new(NULL);
+    if (!runner) return td_fail_memory(err);
+    td_plan *plan = td_plan_get(model, query, NULL, 0, err);
+    td_run run = {.feeds = feeds, .results = results};
+    bool ok = plan && td_plan_run(plan, runner, &run, err);
+    td_overrides_free(run.writes, run.write_count);
+    td_plan_release(plan);
+    td_runner_free(runner);
+    return ok;
+}
