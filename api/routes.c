@@ -1,14 +1,17 @@
 #include "api/routes.h"
 
 #include "api/metrics.h"
+#include "api/native/models.h"
 #include "api/v2/v2.h"
 
 #define V2_MODEL "/v2/models/{model}[/versions/{version}]"
+#define MODEL "/api/v1/models/{model}[/versions/{version}]"
 
 /* clang-format off */
 const td_route td_routes[] = {
     /* Routes are tried in order, so those that run models come first. */
     {TD_POST,   V2_MODEL "/infer",                      TD_ROLE_RUN,   TD_BODY_TENSORS, td_v2_infer},
+    {TD_POST,   MODEL "/run",                           TD_ROLE_RUN,   TD_BODY_TENSORS, td_native_run},
 
     {TD_GET,    "/v2",                                  TD_ROLE_NONE,  TD_BODY_JSON,    td_v2_server_metadata},
     {TD_GET,    "/v2/health/live",                      TD_ROLE_NONE,  TD_BODY_JSON,    td_v2_live},
@@ -21,6 +24,11 @@ const td_route td_routes[] = {
     {TD_POST,   "/v2/repository/index",                 TD_ROLE_RUN,   TD_BODY_JSON,    td_v2_repository_index, TD_ROUTE_NOT_ANONYMOUS},
     {TD_POST,   "/v2/repository/models/{model}/load",   TD_ROLE_ADMIN, TD_BODY_MODEL,   td_v2_repository_load},
     {TD_POST,   "/v2/repository/models/{model}/unload", TD_ROLE_ADMIN, TD_BODY_JSON,    td_v2_repository_unload, TD_ROUTE_ON_LOADER},
+
+    {TD_GET,    "/api/v1/models",                       TD_ROLE_RUN,   TD_BODY_JSON,    td_native_list_models, TD_ROUTE_NOT_ANONYMOUS},
+    {TD_GET,    MODEL,                                  TD_ROLE_RUN,   TD_BODY_JSON,    td_native_describe_model, TD_ROUTE_ON_WORKER},
+    {TD_PUT,    "/api/v1/models/{model}",               TD_ROLE_ADMIN, TD_BODY_MODEL,   td_native_upload_model},
+    {TD_DELETE, "/api/v1/models/{model}",               TD_ROLE_ADMIN, TD_BODY_JSON,    td_native_delete_model, TD_ROUTE_ON_LOADER},
 
     {TD_GET,    "/metrics",                             TD_ROLE_RUN,   TD_BODY_JSON,    td_metrics, TD_ROUTE_NOT_ANONYMOUS},
     {0},

@@ -170,13 +170,6 @@ static bool read_escape(td_json *json, uint32_t *code) {
     return true;
 }
 
-static char *put_utf8(char *out, uint32_t code) {
-    int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *out++ = (char)(following ? (0xFF80U >> following | code >> 6 * following) : code);
-    while (following--) *out++ = (char)(0x80 | (code >> 6 * following & 0x3F));
-    return out;
-}
-
 /* Checks a string and moves past it. */
 static bool scan_string(td_json *json, td_slice *spelling, bool *escaped) {
     if (json->failed || next_character(json) != '"') return td_json_expected(json, "a string");
@@ -215,7 +208,7 @@ bool td_json_string(td_json *json, td_slice *value) {
         if (*inside.at != '\\')
             *out++ = *inside.at++;
         else if (read_escape(&inside, &code))
-            out = put_utf8(out, code);
+            out = td_utf8_put(out, code);
     }
     *value = (td_slice){decoded, (size_t)(out - decoded)};
     return true;

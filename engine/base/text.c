@@ -20,6 +20,13 @@ size_t td_utf8_length(td_slice text) {
     return code >= smallest[length] && code <= 0x10FFFF && !surrogate ? length : 0;
 }
 
+char *td_utf8_put(char *out, uint32_t code) {
+    int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    *out++ = (char)(following ? (0xFF80U >> following | code >> 6 * following) : code);
+    while (following--) *out++ = (char)(0x80 | (code >> 6 * following & 0x3F));
+    return out;
+}
+
 bool td_utf8_valid(td_slice text) {
     for (size_t at = 0, length; at < text.size; at += length)
         if (!(length = td_utf8_length((td_slice){text.data + at, text.size - at}))) return false;

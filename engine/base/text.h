@@ -8,6 +8,8 @@
 /* The length of the well-formed UTF-8 character at the start of `text`, or 0. */
 size_t td_utf8_length(td_slice text);
 bool td_utf8_valid(td_slice text);
+/* Writes a code point in at most four bytes, and returns the position after them. */
+char *td_utf8_put(char *out, uint32_t code);
 
 /* The value of a hexadecimal digit, or -1. */
 int td_hex_digit(char c);

@@ -2,6 +2,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/text.h"
+#include "engine/import/json/json_graph.h"
 #include "engine/import/onnx/onnx.h"
 #include "engine/import/protobuf.h"
 #include "engine/import/source.h"
@@ -14,6 +15,8 @@ static td_importer *importer_of(td_format format) {
     switch (format) {
     case TD_FORMAT_ONNX:
         return td_import_onnx;
+    case TD_FORMAT_JSON:
+        return td_import_json;
     default:
         return NULL;
     }
@@ -128,4 +131,13 @@ td_model *td_import_path(const char *path, td_error *err) {
     }
     td_buffer_free(&contents);
     return model;
+}
+
+const char *td_format_name(td_format format) {
+    static const char *const names[] = {[TD_FORMAT_ONNX] = "onnx",
+                                        [TD_FORMAT_JSON] = "json",
+                                        [TD_FORMAT_GRAPHDEF] = "graphdef",
+                                        [TD_FORMAT_SAVED_MODEL] = "saved_model",
+                                        [TD_FORMAT_TFJS] = "tfjs"};
+    return names[format];
 }

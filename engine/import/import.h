@@ -17,3 +17,6 @@ td_model *td_import_bytes(td_slice bytes, td_error *err);
 /* Whether a folder's entry looks like a model, by its name alone: a file with a model's extension, or a folder with a
  * model's main file. */
 bool td_import_recognises(const char *path);
+
+/* "onnx", "json", "graphdef", "saved_model" or "tfjs". */
+const char *td_format_name(td_format format);

@@ -37,7 +37,7 @@ static bool learn(td_loop_shapes *shapes, td_values carried, const td_graph *bod
 }
 
 bool td_while_inferred(td_graph *graph, td_value *condition, td_values carried, td_loop_shapes *shapes,
-                       td_loop_body *fill, void *context, td_value **outputs) {
+                       td_while_body *fill, void *context, td_value **outputs) {
     if (!td_graph_ok(graph, NULL)) return false;
     if (!shapes->varying || shapes->count != carried.count)
         *shapes = (td_loop_shapes){TD_ARENA_NEW(td_graph_arena(graph), unsigned, carried.count), carried.count};

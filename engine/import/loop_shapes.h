@@ -13,7 +13,7 @@ typedef struct {
 } td_loop_shapes;
 
 /* Adds the body's nodes and outputs: the condition, then the carried values. */
-typedef void td_loop_body(void *context, td_graph *body, td_values parameters);
+typedef void td_while_body(void *context, td_graph *body, td_values parameters);
 
 bool td_while_inferred(td_graph *graph, td_value *condition, td_values carried, td_loop_shapes *shapes,
-                       td_loop_body *fill, void *context, td_value **outputs);
+                       td_while_body *fill, void *context, td_value **outputs);

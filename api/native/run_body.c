@@ -1,0 +1,128 @@
+#include "api/native/run_body.h"
+
+#include "api/codec/tensor_writer.h"
+
+static bool fail(td_json *json) { return !(json->failed = true); }
+
+bool td_native_open_body(td_json *json) {
+    return (td_json_peek(json) != TD_JSON_NONE || json->at != json->end) && td_json_object(json);
+}
+
+const td_signature *td_native_signature(td_json *json, const td_version *version) {
+    /* Looking ahead costs a pass over the feeds, so it is spared wherever the key is not even spelled. */
+    bool mentioned = memmem(json->at, (size_t)(json->end - json->at), "\"signature\"", strlen("\"signature\""));
+    td_json member = mentioned ? td_json_find_member(json, "signature") : (td_json){0};
+    td_slice name;
+    if (!member.at) return version->signature;
+    td_json_string(&member, &name);
+    if (!td_json_adopt(json, &member)) return NULL;
+    const td_model *model = version->model;
+    const td_signature *signature = td_model_find_signature(model, name);
+    if (signature) return signature;
+    td_error_set(json->err, TD_INVALID, "the model has no signature '%.*s'; it has", TD_SLICE_ARGS(name));
+    for (size_t i = 0; i < model->signatures.count; i++)
+        td_error_append(json->err, "%s '%s'", i ? "," : "", model->signatures.items[i]->name);
+    fail(json);
+    return NULL;
+}
+
+static td_value *find_value(td_json *json, const td_model *model, const td_ports *ports, td_slice name) {
+    const td_port *port = td_ports_find(ports, name);
+    td_value *value = port ? port->value : td_model_find_value(model, name, json->err);
+    /* A 404 would say that the model is not there. */
+    if (!value) json->err->code = TD_INVALID, fail(json);
+    return value;
+}
+
+td_value *td_native_next_feed(td_json *json, const td_model *model, const td_signature *signature, td_slice *name) {
+    return td_json_member(json, name) ? find_value(json, model, &signature->inputs, *name) : NULL;
+}
+
+bool td_native_read_feed(td_json *json, td_slice name, const td_value *value, td_tensor_source *binary,
+                         td_tensor *tensor) {
+    if (td_tensor_read(json, value->type.dtype, binary, tensor)) return true;
+    td_error_prefix(json->err, "feed '%.*s'", TD_SLICE_ARGS(name));
+    return fail(json);
+}
+
+td_value *td_native_read_name(td_json *json, const td_model *model, const td_signature *signature, td_slice *name) {
+    return td_json_string(json, name) ? find_value(json, model, &signature->outputs, *name) : NULL;
+}
+
+bool td_native_check_fetch(td_json *json, td_slice name, const td_value *value) {
+    if (value->type.dtype != TD_SEQUENCE) return true;
+    td_error_set(json->err, TD_INVALID, "'%.*s' is a sequence, and only tensors can be fetched", TD_SLICE_ARGS(name));
+    return fail(json);
+}
+
+bool td_native_read_feeds(td_inference *inference, const td_signature *signature) {
+    td_json *json = &inference->json;
+    td_slice name;
+    td_json_object(json);
+    for (td_value *value; (value = td_native_next_feed(json, inference->job.model, signature, &name));) {
+        td_tensor *tensor = td_inference_feed(inference, value, json->err);
+        if (!tensor || !td_native_read_feed(json, name, value, &inference->binary.source, tensor)) return fail(json);
+    }
+    return !json->failed;
+}
+
+bool td_native_read_fetches(td_inference *inference, const td_signature *signature) {
+    td_json *json = &inference->json;
+    td_json_array(json);
+    while (td_json_item(json)) {
+        td_fetch fetch = {0};
+        if (!(fetch.value = td_native_read_name(json, inference->job.model, signature, &fetch.name)) ||
+            !td_native_check_fetch(json, fetch.name, fetch.value) || !td_inference_fetch(inference, fetch, json->err))
+            return fail(json);
+    }
+    return !json->failed;
+}
+
+bool td_native_read_targets(td_inference *inference, const td_signature *signature) {
+    td_json *json = &inference->json;
+    td_json_array(json);
+    for (td_slice name; td_json_item(json);) {
+        td_value *value = td_native_read_name(json, inference->job.model, signature, &name);
+        if (!value || !td_inference_target(inference, value, json->err)) return fail(json);
+    }
+    return !json->failed;
+}
+
+static void read_timeout(td_json *json, td_native_terms *terms) {
+    if (td_json_int64(json, &terms->timeout) && terms->timeout < 0)
+        td_json_fail(json, "\"timeout\" is in microseconds, and cannot be negative");
+}
+
+static void read_parameters(td_json *json, td_native_terms *terms) {
+    td_json_object(json);
+    for (td_slice key; td_json_member(json, &key);) {
+        if (td_slice_is(key, "timeout"))
+            read_timeout(json, terms);
+        else if (td_slice_is(key, "binary_data_output"))
+            td_json_bool(json, &terms->binary_reply);
+        else
+            td_json_fail_key(json, key, "timeout binary_data_output");
+    }
+}
+
+bool td_native_read_terms(td_json *json, td_slice key, td_native_terms *terms) {
+    if (td_slice_is(key, "timeout"))
+        read_timeout(json, terms);
+    else if (td_slice_is(key, "parameters"))
+        read_parameters(json, terms);
+    else if (td_slice_is(key, "signature"))
+        td_json_skip(json, NULL);
+    else
+        return false;
+    return true;
+}
+
+void td_native_write_outputs(td_buffer *out, const td_fetch *fetches, const td_tensor *results, size_t count,
+                             td_buffer *binary) {
+    td_json_begin(out, "outputs", '{');
+    for (size_t i = 0; i < count; i++) {
+        td_json_put_key(out, fetches[i].name);
+        td_tensor_write(out, NULL, &results[i], binary);
+    }
+    td_json_end(out, '}');
+}
