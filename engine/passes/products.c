@@ -1,0 +1,179 @@
+/* Lowers float32 matrix products. One with a single matrix on the right becomes a Dense, whose weights are packed if
+ * they are invariant and which takes in the bias, residual and activation that follow it. In the others, Transposes and
+ * constant factors become strides and a scale. Recurrent ops get packed weights too. */
+#include "engine/ops/elementwise/elementwise.h"
+#include "engine/ops/recurrent/recurrence.h"
+#include "engine/passes/operands.h"
+#include "engine/passes/passes.h"
+
+#include <stdio.h>
+
+enum { A, B, BIAS, RESIDUAL };
+
+static td_value *pack(td_graph *graph, td_value *matrices, bool transposed) {
+    return td_emit(graph, "PackMatrix", TD_IN(matrices), TD_WITH(td_int("transposed", transposed)));
+}
+
+static int64_t size_along(const td_transposed *operand, int axis) {
+    return operand->source->type.shape.dims[operand->order[axis]];
+}
+
+/* The kernels are quick where one axis of the matrices is contiguous; otherwise a Transpose is worth its copy. */
+static td_transposed strided_operand(td_value *value) {
+    td_transposed operand = td_look_through(value, true);
+    int last = operand.rank - 1;
+    if (last < 1 || operand.order[last] == last || operand.order[last - 1] == last) return operand;
+    operand = (td_transposed){.source = value, .rank = operand.rank, .scale = 1};
+    for (int axis = 0; axis <= last; axis++) operand.order[axis] = axis;
+    return operand;
+}
+
+static td_value *multiply(td_graph *graph, td_value *a_value, td_transposed a, td_transposed b, double scale) {
+    bool one_matrix = b.rank == 2 && td_shape_concrete(&b.source->type.shape);
+    if (one_matrix && !td_is_in_order(&a) && b.source->invariant && a_value)
+        a = (td_transposed){.source = a_value, .scale = 1};
+    scale *= a.scale * b.scale;
+    if (!one_matrix || !td_is_in_order(&a))
+        return td_emit(graph, "StridedMatMul", TD_IN(a.source, b.source),
+                       TD_WITH(td_order_attr("a_order", &a), td_order_attr("b_order", &b), td_float("scale", scale)));
+    bool packed = b.source->invariant, transposed = !td_is_in_order(&b);
+    return td_emit(graph, "Dense", TD_IN(a.source, packed ? pack(graph, b.source, transposed) : b.source),
+                   TD_WITH(td_int("columns", size_along(&b, 1)), td_int("packed", packed),
+                           td_int("transposed", transposed), td_float("scale", scale)));
+}
+
+/* A Dense that has not yet applied an activation, and whose result nothing else needs. */
+static td_node *open_dense(const td_value *value) {
+    td_node *dense = td_made_only_by(value, "Dense");
+    return dense && td_node_int(dense, "activation") == TD_ACTIVATION_NONE ? dense : NULL;
+}
+
+static bool is_bias_for(const td_value *addend, const td_value *product) {
+    const td_shape *row = &addend->type.shape, *shape = &product->type.shape;
+    int64_t columns = shape->rank > 0 ? shape->dims[shape->rank - 1] : TD_OPEN;
+    return row->rank >= 1 && row->rank <= shape->rank && row->dims[row->rank - 1] == columns &&
+           td_shape_product(row, 0, row->rank) == columns;
+}
+
+static td_value *absorb_addend(const td_node *dense, td_value *addend) {
+    if (!dense) return NULL;
+    td_value *in[] = {dense->in[A], dense->in[B], dense->in[BIAS], dense->in[RESIDUAL]};
+    if (is_bias_for(addend, dense->out) && (!in[BIAS] || (in[BIAS]->invariant && addend->invariant)))
+        in[BIAS] = in[BIAS] ? TD_EMIT(dense->graph, "Add", in[BIAS], addend) : addend;
+    else if (!in[RESIDUAL] && td_shape_same(&addend->type.shape, &dense->out->type.shape))
+        in[RESIDUAL] = addend;
+    else
+        return NULL;
+    return td_emit_changed(dense, (td_values){in, TD_COUNT_OF(in)}, TD_NO_ATTRS);
+}
+
+static td_value *absorb_scale(const td_value *product, double scale) {
+    td_node *node = td_made_only_by(product, "StridedMatMul");
+    if (node)
+        return td_emit_changed(node, td_node_inputs(node),
+                               TD_WITH(td_float("scale", td_node_float(node, "scale") * scale)));
+    node = open_dense(product);
+    if (!node || node->in[RESIDUAL] || (node->in[BIAS] && !node->in[BIAS]->invariant)) return NULL;
+    td_value *bias = node->in[BIAS];
+    if (bias) bias = TD_EMIT(node->graph, "Mul", bias, td_scalar_like(node->graph, bias, scale));
+    return td_emit_changed(node, TD_IN(node->in[A], node->in[B], bias),
+                           TD_WITH(td_float("scale", td_node_float(node, "scale") * scale)));
+}
+
+static td_value *absorb_activation(const td_node *node) {
+    td_node *dense = node->input_count > 0 ? open_dense(node->in[0]) : NULL;
+    td_activation activation;
+    if (!dense || !td_activation_of(node, &activation)) return NULL;
+    return td_emit_changed(dense, td_node_inputs(dense),
+                           TD_WITH(td_int("activation", activation.kind), td_float("alpha", activation.alpha),
+                                   td_float("beta", activation.beta)));
+}
+
+static td_value *lower_gemm(const td_node *node) {
+    td_graph *graph = node->graph;
+    td_value *addend = td_node_float(node, "beta") == 0 ? NULL : node->in[2];
+    /* Only Gemm itself refuses an addend that is larger than the product. */
+    if (addend && !is_bias_for(addend, node->out) && !td_shape_same(&addend->type.shape, &node->out->type.shape))
+        return NULL;
+    td_transposed a = strided_operand(node->in[0]), b = strided_operand(node->in[1]);
+    if (td_node_int(node, "transA")) a = td_with_last_axes_swapped(a);
+    if (td_node_int(node, "transB")) b = td_with_last_axes_swapped(b);
+    td_value *product = multiply(graph, NULL, a, b, td_node_float(node, "alpha"));
+    if (!product || !addend) return product;
+    if (td_node_float(node, "beta") != 1)
+        addend = TD_EMIT(graph, "Mul", addend, td_scalar_like(graph, addend, td_node_float(node, "beta")));
+    td_value *absorbed = addend ? absorb_addend(td_made_by(product, "Dense"), addend) : NULL;
+    return absorbed ? absorbed : TD_EMIT(graph, "Add", product, addend);
+}
+
+/* Exporters flatten a Gemm's input to a matrix and restore the result; without that, its epilogue can be seen. */
+static td_value *absorb_reshapes(const td_node *restore) {
+    td_node *dense = td_made_only_by(restore->in[0], "Dense");
+    td_node *flatten = dense && !dense->in[RESIDUAL] ? td_made_by(dense->in[A], "Reshape") : NULL;
+    if (!flatten || flatten->in[0]->type.shape.rank < TD_MAX(1, dense->out->type.shape.rank)) return NULL;
+    td_shape shape = flatten->in[0]->type.shape;
+    const td_shape *flat = &flatten->out->type.shape;
+    if (flat->rank < 1 || !td_dim_same(shape.dims[shape.rank - 1], flat->dims[flat->rank - 1])) return NULL;
+    shape.dims[shape.rank - 1] = td_node_int(dense, "columns");
+    if (!td_shape_same(&shape, &restore->out->type.shape)) return NULL;
+    return td_emit_changed(dense, TD_IN(flatten->in[0], dense->in[B], dense->in[BIAS]), TD_NO_ATTRS);
+}
+
+/* Weights that change from run to run are packed too, in the run, since every step reads them again. */
+static td_value *pack_recurrent(td_node *node, td_cell cell) {
+    td_graph *graph = node->graph;
+    td_value *in[TD_RECURRENT_INPUTS] = {0}, *out[3];
+    memcpy(in, node->in, (size_t)node->input_count * sizeof *in);
+    const td_shape *w = &in[TD_RECURRENT_W]->type.shape, *r = &in[TD_RECURRENT_R]->type.shape;
+    int64_t gates = (int64_t)td_cell_gates(cell);
+    if (w->rank != 3 || r->rank != 3 || !td_shape_concrete(w) || !td_shape_concrete(r) || w->dims[1] != r->dims[1] ||
+        r->dims[1] != gates * r->dims[2])
+        return NULL;
+    for (int input = TD_RECURRENT_W; input <= TD_RECURRENT_R; input++) {
+        const int64_t *dims = in[input]->type.shape.dims;
+        td_value *by_gate = TD_INT_VECTOR(graph, dims[0] * gates, dims[1] / gates, dims[2]);
+        in[input] =
+            pack(graph, td_emit(graph, "Reshape", TD_IN(in[input], by_gate), TD_WITH(td_int("allowzero", 1))), true);
+    }
+    char op[32];
+    snprintf(op, sizeof op, "Packed%s", node->op->name);
+    if (!td_emit_many(graph, op, (td_values){in, TD_COUNT_OF(in)}, node->given, node->output_count, out)) return NULL;
+    for (int output = 1; output < node->output_count; output++) td_value_replace(&node->out[output], out[output]);
+    return out[0];
+}
+
+static bool has_ranks(const td_node *node, int least, int most) {
+    int a = node->in[0]->type.shape.rank, b = node->in[1]->type.shape.rank;
+    return TD_MIN(a, b) >= least && TD_MAX(a, b) <= most;
+}
+
+static td_value *lower_matmul(const td_node *node) {
+    td_value *a = node->in[0], *b = node->in[1];
+    if (has_ranks(node, 1, TD_MAX_RANK)) return multiply(node->graph, a, strided_operand(a), strided_operand(b), 1);
+    /* Dense needs no rank for its left operand. */
+    if (b->type.shape.rank != 2 || a->type.shape.rank != TD_UNKNOWN_RANK) return NULL;
+    return multiply(node->graph, a, (td_transposed){.source = a, .scale = 1}, strided_operand(b), 1);
+}
+
+static td_value *lower(td_node *node, void *context) {
+    (void)context;
+    if (node->out->type.dtype != TD_FLOAT32 || node->out->invariant) return NULL;
+    if (td_node_is(node, "MatMul")) return lower_matmul(node);
+    if (td_node_is(node, "Gemm")) return has_ranks(node, 2, 2) ? lower_gemm(node) : NULL;
+    if (td_node_is(node, "LSTM")) return pack_recurrent(node, TD_CELL_LSTM);
+    if (td_node_is(node, "GRU")) return pack_recurrent(node, TD_CELL_GRU);
+    if (td_node_is(node, "RNN")) return pack_recurrent(node, TD_CELL_RNN);
+    if (td_node_is(node, "Reshape")) return absorb_reshapes(node);
+    if (td_node_is(node, "Add")) {
+        td_value *absorbed = absorb_addend(open_dense(node->in[1]), node->in[0]);
+        return absorbed ? absorbed : absorb_addend(open_dense(node->in[0]), node->in[1]);
+    }
+    double scale = 1;
+    td_value *unscaled = td_scaled_operand(node, &scale);
+    return unscaled ? absorb_scale(unscaled, scale) : absorb_activation(node);
+}
+
+void td_pass_products(td_graph *graph, const td_pass_options *options) {
+    (void)options;
+    td_graph_rewrite(graph, lower, NULL);
+}
