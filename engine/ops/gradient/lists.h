@@ -1,0 +1,13 @@
+/* Gradients of sequences, TensorLists and TensorArrays.
+ *
+ * The gradient of a list is a plain list in which an item that is unset, or past the end, is zero. So the rules need
+ * positions and shapes from the forward run, and never a past state of a list. */
+#pragma once
+
+#include "engine/graph/graph.h"
+
+/* The rule of every op in engine/ops/sequence. */
+void td_list_grad(td_grad *g);
+
+td_value *td_empty_list(td_graph *graph, td_dtype element);
+td_value *td_list_gradient_sum(td_graph *graph, td_value *a, td_value *b);
