@@ -19,7 +19,8 @@ typedef struct {
 
 static bool describe(const td_node *node, td_chain_step *step) {
     const unsigned stored = TD_BIT(TD_FLOAT32) | TD_HALF_FLOATS | TD_BIT(TD_BOOL) | TD_BIT(TD_INT8) | TD_BIT(TD_UINT8);
-    if (node->after_count || node->out->invariant || !td_elementwise_of(node, &step->function, &step->operand_count)) return false;
+    if (node->after_count || node->out->invariant || !td_elementwise_of(node, &step->function, &step->operand_count))
+        return false;
     const td_elementwise *f = &step->function;
     if (f->form == TD_FORM_CAST) return td_dtype_in(f->dtype, stored) && td_dtype_in(f->result, stored);
     return f->dtype == TD_FLOAT32 || f->dtype == TD_BOOL; /* on these nothing can fail */
@@ -60,7 +61,8 @@ static bool take_in(group *g, td_value *value) {
     size_t uses = 0;
     for (int n = 0; n < g->count; n++)
         for (int i = 0; i < g->steps[n].operand_count; i++) uses += g->nodes[n]->in[i] == value;
-    if (g->count == TD_CHAIN_STEPS || uses != value->use_count || !td_shape_same(&value->type.shape, &g->nodes[0]->out->type.shape) ||
+    if (g->count == TD_CHAIN_STEPS || uses != value->use_count ||
+        !td_shape_same(&value->type.shape, &g->nodes[0]->out->type.shape) ||
         !describe(value->node, &g->steps[g->count]))
         return false;
     g->nodes[g->count++] = value->node;

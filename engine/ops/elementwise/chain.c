@@ -23,7 +23,8 @@ static bool read_from(const program *p, int result, int first_step) {
     return false;
 }
 
-td_value *td_emit_chain(td_graph *graph, td_values inputs, int tensor_count, const td_chain_step *steps, int step_count) {
+td_value *td_emit_chain(td_graph *graph, td_values inputs, int tensor_count, const td_chain_step *steps,
+                        int step_count) {
     program p = {tensor_count, (int)inputs.count, step_count};
     memcpy(p.steps, steps, (size_t)step_count * sizeof *steps);
     for (int step = 0; step < step_count; step++) {
@@ -113,6 +114,7 @@ static bool chain_run(const td_call *c, td_error *err) {
 
 TD_OP_FAMILY(chain) = {
     {"Chain", "A+", "A", 0, TD_OP_INTERNAL | TD_OP_IN_PLACE, .fields = TD_FIELDS(chain_attrs, chain_fields),
-     .state_size = sizeof(td_walk), .types = chain_types, .shape = chain_shape, .run = chain_run, .batch = td_batch_any_axis},
+     .state_size = sizeof(td_walk), .types = chain_types, .shape = chain_shape, .run = chain_run,
+     .batch = td_batch_any_axis},
     {0},
 };

@@ -13,4 +13,5 @@ typedef struct {
 } td_chain_step;
 
 /* Every step has the shape of the result, which is the last one's. Elements are at most four bytes. */
-td_value *td_emit_chain(td_graph *graph, td_values inputs, int tensor_count, const td_chain_step *steps, int step_count);
+td_value *td_emit_chain(td_graph *graph, td_values inputs, int tensor_count, const td_chain_step *steps,
+                        int step_count);

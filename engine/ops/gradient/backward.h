@@ -10,7 +10,7 @@ typedef struct {
         td_value *sum; /* NULL for zero */
         bool asked;    /* it is among `wrt` */
         bool active;   /* it depends on one that is */
-    } *adjoints;
+    } * adjoints;
     td_map reads; /* variable to the read among `wrt` that collects its gradient */
 } td_backward;
 

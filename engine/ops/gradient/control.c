@@ -49,7 +49,8 @@ static td_value_list find_sources(td_backward *b, const td_node *node, int first
 /* ---- Replays ---- */
 
 /* Copies `source` for its values alone: with no targets, and no control dependencies but those that bring deadness. */
-static void replay(td_graph *graph, const td_graph *source, td_value *const *arguments, td_value **outputs, td_value **map) {
+static void replay(td_graph *graph, const td_graph *source, td_value *const *arguments, td_value **outputs,
+                   td_value **map) {
     if (!td_graph_inline(graph, source, (td_values){arguments, source->inputs.count}, outputs, map)) return;
     graph->targets.count = 0;
     for (size_t n = 0; n < graph->nodes.count; n++) {
@@ -67,21 +68,26 @@ static void finish_replay(td_graph *graph, td_values stand_ins) {
     for (size_t n = 0; n < graph->nodes.count; n++) {
         const td_node *node = graph->nodes.items[n];
         if (!is_repeatable(node))
-            td_graph_fail(graph, TD_UNSUPPORTED, "the gradient would have to run %s again, and it is random or has effects", TD_NODE_TEXT(node));
+            td_graph_fail(graph, TD_UNSUPPORTED,
+                          "the gradient would have to run %s again, and it is random or has effects",
+                          TD_NODE_TEXT(node));
         for (size_t i = 0; i < stand_ins.count; i++)
             if (node->out == stand_ins.items[i] && node->out->type.dtype == TD_SEQUENCE)
-                td_graph_fail(graph, TD_UNSUPPORTED, "the gradient would need every past state of a list that the loop carries");
+                td_graph_fail(graph, TD_UNSUPPORTED,
+                              "the gradient would need every past state of a list that the loop carries");
     }
 }
 
-static td_graph *backward_branch(td_graph *graph, const td_graph *source, td_value *const *captured, td_value *const *dy,
-                                 td_values sources) {
+static td_graph *backward_branch(td_graph *graph, const td_graph *source, td_value *const *captured,
+                                 td_value *const *dy, td_values sources) {
     td_graph *branch = td_subgraph_new(graph);
-    td_value **outputs = td_value_array(graph, source->outputs.count), **gradients = td_value_array(graph, sources.count);
+    td_value **outputs = td_value_array(graph, source->outputs.count),
+             **gradients = td_value_array(graph, sources.count);
     if (!outputs || !gradients) return NULL;
     replay(branch, source, captured, outputs, NULL);
     td_differentiate(branch, (td_values){outputs, source->outputs.count}, dy, sources, gradients);
-    for (size_t i = 0; i < sources.count; i++) td_graph_add_output(branch, td_gradient_or_zero(branch, gradients[i], sources.items[i]));
+    for (size_t i = 0; i < sources.count; i++)
+        td_graph_add_output(branch, td_gradient_or_zero(branch, gradients[i], sources.items[i]));
     finish_replay(branch, TD_NO_INPUTS);
     return branch;
 }
@@ -190,31 +196,37 @@ static void use_tapes(const loop *l, td_graph *graph, td_value *trip, td_value *
         for (size_t i = 0; i < l->carried && td_node_is(node, "SequenceLength"); i++)
             if (node->in[0] == map[l->recorded.items[i]->id]) td_value_replace(node->out, read_tape(l, graph, i, trip));
     }
-    for (size_t i = l->carried; i < l->recorded.count; i++) td_value_replace(map[l->recorded.items[i]->id], read_tape(l, graph, i, trip));
+    for (size_t i = l->carried; i < l->recorded.count; i++)
+        td_value_replace(map[l->recorded.items[i]->id], read_tape(l, graph, i, trip));
 }
 
-static bool is_tracked(const loop *l, size_t carried) { return td_backward_active(l->b, l->body->inputs.items[carried]); }
+static bool is_tracked(const loop *l, size_t carried) {
+    return td_backward_active(l->b, l->body->inputs.items[carried]);
+}
 
 /* It carries the trips left, the gradients of the active carried values, and a running total for each source. */
 static td_graph *backward_body(const loop *l, td_value **map) {
     td_graph *graph = l->b->graph, *body = td_subgraph_new(graph);
     size_t count = l->carried + l->sources.count;
     td_value **arguments = body_arguments(l), **next = td_value_array(graph, l->carried + 1);
-    td_value **wrt = td_value_array(graph, count), **given = td_value_array(graph, count), **gradients = td_value_array(graph, count);
+    td_value **wrt = td_value_array(graph, count), **given = td_value_array(graph, count),
+             **gradients = td_value_array(graph, count);
     if (!gradients) return NULL;
     td_value *trip = td_offset(body, td_input(body, &(td_tensor){TD_INT64}), -1);
     for (size_t i = 0; i < count; i++) {
         td_value *like = i < l->carried ? l->body->inputs.items[i] : l->sources.items[i - l->carried];
         if (i >= l->carried || is_tracked(l, i))
-            given[i] = is_list(like) ? td_input(body, &(td_tensor){TD_SEQUENCE, TD_ANY_SHAPE, .element = like->type.element})
-                                     : parameter_like(body, like);
+            given[i] = is_list(like)
+                           ? td_input(body, &(td_tensor){TD_SEQUENCE, TD_ANY_SHAPE, .element = like->type.element})
+                           : parameter_like(body, like);
         if (i < l->carried) arguments[i] = past_parameter(l, body, i, trip);
     }
     replay(body, l->body, arguments, next, map);
     size_t asked = 0;
     for (size_t i = 0; i < count; i++)
         if (given[i]) wrt[asked++] = i < l->carried ? arguments[i] : l->sources.items[i - l->carried];
-    if (!td_differentiate(body, (td_values){next + 1, l->carried}, given, (td_values){wrt, asked}, gradients)) return NULL;
+    if (!td_differentiate(body, (td_values){next + 1, l->carried}, given, (td_values){wrt, asked}, gradients))
+        return NULL;
 
     td_graph_add_output(body, TD_EMIT(body, "Greater", trip, td_int_scalar(body, 0)));
     td_graph_add_output(body, trip);
@@ -250,7 +262,8 @@ static void run_backward(loop *l, td_graph *body, td_value *const *dy) {
 }
 
 void td_backward_while(td_backward *b, td_node *node, td_value *const *dy) {
-    loop l = {b, node, node->subgraphs[0], (size_t)node->output_count, .sources = find_sources(b, node, 1 + node->output_count)};
+    loop l = {b, node, node->subgraphs[0], (size_t)node->output_count,
+              .sources = find_sources(b, node, 1 + node->output_count)};
     size_t value_count = td_graph_value_count(b->graph);
     td_value **maps = calloc(2 * value_count, sizeof *maps);
     if (!maps) td_graph_fail_memory(b->graph);

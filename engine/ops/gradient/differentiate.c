@@ -26,7 +26,8 @@ td_value *td_gradient_or_zero(td_graph *graph, td_value *gradient, td_value *lik
 
 td_value *td_backward_owner(const td_backward *b, td_value *value) {
     while (value->node->captured && !b->adjoints[value->id].asked) value = value->node->captured;
-    td_value *read = value->node->op->role == TD_ROLE_VARIABLE ? td_map_get(&b->reads, TD_KEY_OF(value->node->variable)) : NULL;
+    td_value *read =
+        value->node->op->role == TD_ROLE_VARIABLE ? td_map_get(&b->reads, TD_KEY_OF(value->node->variable)) : NULL;
     return read ? read : value;
 }
 
@@ -46,22 +47,26 @@ static void mark_branches(td_backward *b, td_node *node) {
     td_value *const *captured = node->in + 1;
     for (int side = 0; side < 2; side++) {
         const td_graph *branch = node->subgraphs[side];
-        for (size_t i = 0; i < branch->inputs.count; i++) activate(b, branch->inputs.items[i], td_backward_active(b, *captured++));
+        for (size_t i = 0; i < branch->inputs.count; i++)
+            activate(b, branch->inputs.items[i], td_backward_active(b, *captured++));
         mark_active(b, branch);
-        for (int i = 0; i < node->output_count; i++) activate(b, &node->out[i], td_backward_active(b, branch->outputs.items[i]));
+        for (int i = 0; i < node->output_count; i++)
+            activate(b, &node->out[i], td_backward_active(b, branch->outputs.items[i]));
     }
 }
 
 static void mark_loop(td_backward *b, td_node *node) {
     const td_graph *body = node->subgraphs[0];
-    for (size_t i = 0; i < body->inputs.count; i++) activate(b, body->inputs.items[i], td_backward_active(b, node->in[i + 1]));
+    for (size_t i = 0; i < body->inputs.count; i++)
+        activate(b, body->inputs.items[i], td_backward_active(b, node->in[i + 1]));
     for (bool spread = true; spread;) {
         mark_active(b, body);
         spread = false;
         for (int i = 0; i < node->output_count; i++)
             spread |= activate(b, body->inputs.items[i], td_backward_active(b, body->outputs.items[i + 1]));
     }
-    for (int i = 0; i < node->output_count; i++) activate(b, &node->out[i], td_backward_active(b, body->inputs.items[i]));
+    for (int i = 0; i < node->output_count; i++)
+        activate(b, &node->out[i], td_backward_active(b, body->inputs.items[i]));
 }
 
 static void mark_active(td_backward *b, const td_graph *graph) {
@@ -125,12 +130,15 @@ static void apply_rule(td_backward *b, td_node *node, td_value *const *dy) {
     if (!any) return;
 
     td_op_role role = node->op->role;
-    void (*rule)(td_grad *) = role == TD_ROLE_SWITCH ? switch_grad : role == TD_ROLE_MERGE ? merge_grad : node->op->grad;
+    void (*rule)(td_grad *) = role == TD_ROLE_SWITCH  ? switch_grad
+                              : role == TD_ROLE_MERGE ? merge_grad
+                                                      : node->op->grad;
     if (rule) {
         rule(&(td_grad){graph, node, node->attrs, dy, wanted, dx});
     } else {
         graph->origin = NULL;
-        td_graph_fail(graph, TD_UNSUPPORTED, "cannot differentiate through %s: the op has no gradient rule", TD_NODE_TEXT(node));
+        td_graph_fail(graph, TD_UNSUPPORTED, "cannot differentiate through %s: the op has no gradient rule",
+                      TD_NODE_TEXT(node));
     }
     for (int i = 0; i < node->input_count; i++) td_backward_add(b, node, node->in[i], dx[i]);
 }
@@ -157,7 +165,8 @@ static void sweep(td_backward *b, td_values of, td_value *const *seeds, td_value
         td_value *value = wrt.items[i];
         b->adjoints[value->id].asked = true;
         activate(b, value, true);
-        if (value->node->op->role == TD_ROLE_VARIABLE && !td_map_put(&b->reads, TD_KEY_OF(value->node->variable), value))
+        if (value->node->op->role == TD_ROLE_VARIABLE &&
+            !td_map_put(&b->reads, TD_KEY_OF(value->node->variable), value))
             td_graph_fail_memory(graph);
     }
     mark_active(b, graph);

@@ -7,7 +7,8 @@ enum { OF, WRT, SEED };
 static bool gradient_types(td_infer *c, td_error *err) {
     c->out[0].dtype = c->in[WRT]->dtype;
     return td_dtype_in(c->in[WRT]->dtype, TD_FLOATS) ||
-           td_fail(err, TD_INVALID, "a gradient is taken with respect to floats, not %s", td_dtype_name(c->in[WRT]->dtype));
+           td_fail(err, TD_INVALID, "a gradient is taken with respect to floats, not %s",
+                   td_dtype_name(c->in[WRT]->dtype));
 }
 
 static bool gradient_shape(td_infer *c, td_error *err) {
@@ -59,14 +60,16 @@ bool td_lower_gradients(td_graph *graph) {
         td_graph *const *subgraphs = graph->nodes.items[n]->subgraphs;
         for (int side = 0; side < 2 && subgraphs[side]; side++) td_lower_gradients(subgraphs[side]);
     }
-    while (lower_first(graph)) {}
+    while (lower_first(graph)) {
+    }
     return td_graph_ok(graph, NULL);
 }
 
 TD_OP_FAMILY(gradient_ops) = {
     /* (of, wrt, seed?). It counts as random so that nothing tries to compute it while the graph is built. */
-    {"Gradient", "T A T?", "A", TD_FLOATS, TD_OP_ANY_RANK | TD_OP_RANDOM, .types = gradient_types, .shape = gradient_shape, .run = gradient_run},
-    {"StopGradient", "T", "T", TD_ANY_DTYPE, TD_OP_VIEW | TD_OP_ANY_RANK, .shape = td_shape_like_input, .grad = stop_grad,
-     .batch = td_batch_any_axis},
+    {"Gradient", "T A T?", "A", TD_FLOATS, TD_OP_ANY_RANK | TD_OP_RANDOM, .types = gradient_types,
+     .shape = gradient_shape, .run = gradient_run},
+    {"StopGradient", "T", "T", TD_ANY_DTYPE, TD_OP_VIEW | TD_OP_ANY_RANK, .shape = td_shape_like_input,
+     .grad = stop_grad, .batch = td_batch_any_axis},
     {0},
 };

@@ -17,7 +17,8 @@ static const td_tensor *item_at(const td_sequence *list, size_t index) {
 }
 
 static bool fail_item(const td_tensor *item, td_error *err) {
-    return td_fail(err, TD_INVALID, "a gradient of shape %s does not fit its place in the list", TD_SHAPE_TEXT(&item->shape));
+    return td_fail(err, TD_INVALID, "a gradient of shape %s does not fit its place in the list",
+                   TD_SHAPE_TEXT(&item->shape));
 }
 
 static bool add_item(const td_call *c, td_sequence *list, size_t index, const td_tensor *term, td_error *err) {
@@ -34,10 +35,12 @@ static bool add_item(const td_call *c, td_sequence *list, size_t index, const td
 }
 
 /* The part of `items` for one of `positions`, which is a scalar for a lone item. */
-static bool part_for(const td_tensor *positions, size_t at, const td_tensor *items, size_t *index, td_tensor *part, td_error *err) {
+static bool part_for(const td_tensor *positions, size_t at, const td_tensor *items, size_t *index, td_tensor *part,
+                     td_error *err) {
     *part = *items;
     if (positions->shape.rank) {
-        if (items->shape.rank == 0 || (size_t)items->shape.dims[0] != td_tensor_count(positions)) return fail_item(items, err);
+        if (items->shape.rank == 0 || (size_t)items->shape.dims[0] != td_tensor_count(positions))
+            return fail_item(items, err);
         *part = td_tensor_rows(items, (int64_t)at, 1);
         memmove(part->shape.dims, part->shape.dims + 1, (size_t)--part->shape.rank * sizeof(int64_t));
     }
@@ -48,7 +51,8 @@ static bool add_run(const td_call *c, td_error *err) {
     td_sequence *list = td_sequence_modify(c, err);
     for (size_t at = 0, index; list && at < td_tensor_count(c->in[1]); at++) {
         td_tensor part;
-        if (!part_for(c->in[1], at, c->in[2], &index, &part, err) || !add_item(c, list, index, &part, err)) return false;
+        if (!part_for(c->in[1], at, c->in[2], &index, &part, err) || !add_item(c, list, index, &part, err))
+            return false;
     }
     return list;
 }
@@ -119,11 +123,13 @@ static bool join_run(const td_call *c, td_error *err) {
     size_t unit = whole.inner * td_dtype_size(list->element), done = 0;
     size_t count = sizes && sizes->shape.rank ? TD_MIN(list->count, td_tensor_count(sizes)) : list->count;
     for (size_t index = 0; index < count; index++) {
-        size_t size = TD_MIN(sizes ? (size_t)td_tensor_int(sizes, sizes->shape.rank ? index : 0) : 1, whole.size - done);
+        size_t size =
+            TD_MIN(sizes ? (size_t)td_tensor_int(sizes, sizes->shape.rank ? index : 0) : 1, whole.size - done);
         const td_tensor *item = item_at(list, index);
         if (item && td_tensor_bytes(item) != whole.outer * size * unit) return fail_item(item, err);
         if (item)
-            td_copy_rows(NULL, (char *)c->out[0].data + done * unit, whole.size * unit, item->data, size * unit, whole.outer, size * unit);
+            td_copy_rows(NULL, (char *)c->out[0].data + done * unit, whole.size * unit, item->data, size * unit,
+                         whole.outer, size * unit);
         done += size;
     }
     return true;
@@ -151,7 +157,8 @@ static bool sizes_run(const td_call *c, td_error *err) {
 }
 
 #define LIST_OP(op_name, from, to)                                                                                     \
-    op_name, from, to, TD_WIDE_FLOATS, TD_OP_INTERNAL | TD_OP_ALLOCATES | TD_OP_ANY_RANK, .fields = TD_FIELDS(list_attrs, fields)
+    op_name, from, to, TD_WIDE_FLOATS, TD_OP_INTERNAL | TD_OP_ALLOCATES | TD_OP_ANY_RANK,                              \
+        .fields = TD_FIELDS(list_attrs, fields)
 
 /* Sums are taken only in the dtypes that have arithmetic. */
 static bool sum_types(td_infer *c, td_error *err) {

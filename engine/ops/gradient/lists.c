@@ -37,26 +37,34 @@ static td_value *position_in(td_graph *graph, td_value *list, td_value *given, i
     td_value *length = length_of(graph, list);
     if (!given) return td_offset(graph, length, last);
     given = as_scalar(graph, given);
-    return TD_EMIT(graph, "Where", TD_EMIT(graph, "Less", given, td_int_scalar(graph, 0)), td_add(graph, given, length), given);
+    return TD_EMIT(graph, "Where", TD_EMIT(graph, "Less", given, td_int_scalar(graph, 0)), td_add(graph, given, length),
+                   given);
 }
 
 /* Moves the gradients at `positions` to the tensor that was written there, and leaves the rest to the list. */
 static void take(td_grad *g, td_value *positions, int written, bool erases) {
     td_value *results[2], *shape = TD_EMIT(g->graph, "Shape", g->node->in[written]);
-    td_emit_many(g->graph, "ListGradTake", TD_IN(g->dy[0], positions, shape), TD_WITH(td_int("erases", erases)), 2, results);
+    td_emit_many(g->graph, "ListGradTake", TD_IN(g->dy[0], positions, shape), TD_WITH(td_int("erases", erases)), 2,
+                 results);
     g->dx[0] = results[0];
     g->dx[written] = results[1];
 }
 
-static td_value *as_vector(td_graph *graph, td_value *indices) { return TD_EMIT(graph, "Reshape", indices, TD_INT_VECTOR(graph, -1)); }
+static td_value *as_vector(td_graph *graph, td_value *indices) {
+    return TD_EMIT(graph, "Reshape", indices, TD_INT_VECTOR(graph, -1));
+}
 
 static void set_grad(td_grad *g) { take(g, as_scalar(g->graph, g->node->in[1]), 2, false); }
 static void scatter_grad(td_grad *g) { take(g, as_vector(g->graph, g->node->in[1]), 2, false); }
 static void insert_grad(td_grad *g) { take(g, position_in(g->graph, g->node->in[0], g->node->in[2], 0), 1, true); }
 static void get_grad(td_grad *g) { g->dx[0] = only_at(g->graph, as_scalar(g->graph, g->node->in[1]), g->dy[0]); }
 static void gather_grad(td_grad *g) { g->dx[0] = only_at(g->graph, as_vector(g->graph, g->node->in[1]), g->dy[0]); }
-static void at_grad(td_grad *g) { g->dx[0] = only_at(g->graph, position_in(g->graph, g->node->in[0], g->node->in[1], 0), g->dy[0]); }
-static void stack_grad(td_grad *g) { g->dx[0] = TD_EMIT(g->graph, "TensorListFromTensor", g->dy[0], td_int_scalar(g->graph, -1)); }
+static void at_grad(td_grad *g) {
+    g->dx[0] = only_at(g->graph, position_in(g->graph, g->node->in[0], g->node->in[1], 0), g->dy[0]);
+}
+static void stack_grad(td_grad *g) {
+    g->dx[0] = TD_EMIT(g->graph, "TensorListFromTensor", g->dy[0], td_int_scalar(g->graph, -1));
+}
 static void resize_grad(td_grad *g) { g->dx[0] = TD_EMIT(g->graph, "TensorListResize", g->dy[0], g->node->in[1]); }
 static void close_grad(td_grad *g) { (void)g; }
 
@@ -98,7 +106,8 @@ static void split_grad(td_grad *g) {
 }
 
 static void split_into_grad(td_grad *g) {
-    if (g->wanted[0]) td_graph_fail(g->graph, TD_UNSUPPORTED, "%s has a gradient only if the list starts empty", g->node->op->name);
+    if (g->wanted[0])
+        td_graph_fail(g->graph, TD_UNSUPPORTED, "%s has a gradient only if the list starts empty", g->node->op->name);
     g->dx[2] = join_filled(g, g->node->in[2], as_vector(g->graph, g->node->in[1]), 0);
 }
 
@@ -106,14 +115,29 @@ static const struct {
     const char *op;
     void (*rule)(td_grad *g);
 } rules[] = {
-    {"SequenceConstruct", construct_grad}, {"SequenceInsert", insert_grad},   {"SequenceAt", at_grad},
-    {"SequenceErase", erase_grad},         {"SplitToSequence", split_grad},   {"ConcatFromSequence", join_grad},
-    {"TensorListFromTensor", from_tensor_grad}, {"TensorListResize", resize_grad}, {"TensorArrayClose", close_grad},
-    {"TensorListSetItem", set_grad},       {"TensorArrayWrite", set_grad},    {"TensorListScatter", scatter_grad},
-    {"TensorArrayScatter", scatter_grad},  {"TensorListSplit", split_into_grad}, {"TensorArraySplit", split_into_grad},
-    {"TensorListGetItem", get_grad},       {"TensorArrayRead", get_grad},     {"TensorListGather", gather_grad},
-    {"TensorArrayGather", gather_grad},    {"TensorListStack", stack_grad},   {"TensorArrayStack", stack_grad},
-    {"TensorListConcat", join_grad},       {"TensorArrayConcat", join_grad},
+    {"SequenceConstruct", construct_grad},
+    {"SequenceInsert", insert_grad},
+    {"SequenceAt", at_grad},
+    {"SequenceErase", erase_grad},
+    {"SplitToSequence", split_grad},
+    {"ConcatFromSequence", join_grad},
+    {"TensorListFromTensor", from_tensor_grad},
+    {"TensorListResize", resize_grad},
+    {"TensorArrayClose", close_grad},
+    {"TensorListSetItem", set_grad},
+    {"TensorArrayWrite", set_grad},
+    {"TensorListScatter", scatter_grad},
+    {"TensorArrayScatter", scatter_grad},
+    {"TensorListSplit", split_into_grad},
+    {"TensorArraySplit", split_into_grad},
+    {"TensorListGetItem", get_grad},
+    {"TensorArrayRead", get_grad},
+    {"TensorListGather", gather_grad},
+    {"TensorArrayGather", gather_grad},
+    {"TensorListStack", stack_grad},
+    {"TensorArrayStack", stack_grad},
+    {"TensorListConcat", join_grad},
+    {"TensorArrayConcat", join_grad},
 };
 
 void td_list_grad(td_grad *g) {
