@@ -1,0 +1,165 @@
+#include "engine/kernels/convolution.h"
+#include "tests/engine/kernels/guard.h"
+
+#include <criterion/criterion.h>
+#include <math.h>
+
+/* Claims to be three threads and runs their tasks backwards, which exercises every way of splitting the work. */
+static void run_backwards(td_team *team, size_t count, td_parallel_task *task, void *context) {
+    while (count--) task(context, count, (int)(count % (size_t)team->size));
+}
+static int all_idle(const td_team *team) { return team->size - 1; }
+static td_team pretend_team = {3, run_backwards, all_idle};
+
+static td_team *random_team(void) { return random_between(0, 1) ? &pretend_team : NULL; }
+
+static void *guard_scratch(size_t size) { return guard_bytes((size + 63) / 64 * 64); }
+
+static td_window_axis axis_of(size_t input, size_t size, size_t stride, size_t dilation) {
+    size_t extent = (size - 1) * dilation + 1, pad = random_between(0, size), pad_after = random_between(0, size);
+    if (input + pad + pad_after < extent) input = extent;
+    return (td_window_axis){input,    (input + pad + pad_after - extent) / stride + 1, size, stride, dilation, pad,
+                            pad_after};
+}
+
+static td_window_axis random_axis(size_t longest, size_t widest) {
+    return axis_of(random_between(1, longest), random_between(1, widest), random_between(1, 3),
+                   random_between(0, 3) ? 1 : 2);
+}
+
+static double reference_sum(const td_convolution *c, const float *weights, size_t pixel, size_t channel) {
+    const td_window_axis *height = &c->window.axes[TD_HEIGHT], *width = &c->window.axes[TD_WIDTH];
+    size_t depth = c->filter.input_channels / c->filter.groups;
+    size_t group = channel / (c->filter.output_channels / c->filter.groups);
+    td_window_cursor cursor = td_window_seek(&c->window, pixel);
+    double sum = 0;
+    for (ptrdiff_t tap = 0; tap < (ptrdiff_t)c->filter.taps; tap++) {
+        ptrdiff_t row = tap / width->size, x = td_window_source(width, cursor.at[TD_WIDTH], tap % width->size);
+        ptrdiff_t line = td_window_line(&c->window, &cursor, row / height->size, row % height->size);
+        if (line < 0 || !td_window_inside(width, x)) continue;
+        const float *source = c->x + (line * width->input + x) * c->filter.input_channels + group * depth;
+        for (size_t k = 0; k < depth; k++)
+            sum += (double)source[k] * weights[(channel * depth + k) * c->filter.taps + tap];
+    }
+    return sum;
+}
+
+static size_t output_count(const td_convolution *c) {
+    return c->images * td_window_outputs(&c->window) * c->filter.output_channels;
+}
+
+/* Gives the convolution random weights and a random epilogue, and returns the right answer for its `x`. */
+static float *prepare(const td_kernels *kernels, td_convolution *c, bool may_add) {
+    static const td_activation activations[] = {
+        {0}, {TD_ACTIVATION_RELU}, {TD_ACTIVATION_CLIP, -0.5f, 2}, {TD_ACTIVATION_LEAKY_RELU, 0.1f}};
+    td_filter *filter = &c->filter;
+    filter->taps = td_window_taps(&c->window);
+    float *weights = guard_floats(filter->output_channels * filter->input_channels / filter->groups * filter->taps);
+    float *packed = guard_floats(td_filter_packed_floats(kernels, filter));
+    td_filter_pack(kernels, filter, packed, weights, guard_scratch(td_filter_pack_scratch(kernels, filter)));
+    c->packed = packed;
+    c->bias = random_between(0, 3) ? guard_floats(filter->output_channels) : NULL;
+    c->residual = may_add && random_between(0, 1) ? guard_floats(output_count(c)) : NULL;
+    c->activation = activations[random_between(0, 3)];
+    float *expected = guard_floats(output_count(c));
+    for (size_t i = 0; i < output_count(c); i++) {
+        size_t channel = i % filter->output_channels;
+        double sum = reference_sum(c, weights, i / filter->output_channels, channel);
+        sum += (c->bias ? c->bias[channel] : 0) + (c->residual ? c->residual[i] : 0);
+        expected[i] = (float)td_activate_f64(&c->activation, sum);
+    }
+    return expected;
+}
+
+static void assert_close(const td_kernels *kernels, const float *actual, const float *expected, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (actual[i] == expected[i] || fabsf(actual[i] - expected[i]) < 2e-4f) continue;
+        if (isnan(actual[i]) && isnan(expected[i])) continue;
+        cr_assert_fail("%s: element %zu is %g, not %g", kernels->name, i, actual[i], expected[i]);
+    }
+    guard_release_all();
+}
+
+/* `odd` replaces one element of the input, unless it is zero. */
+static void check(const td_kernels *kernels, td_convolution c, float odd) {
+    size_t inputs = c.images * td_window_inputs(&c.window) * c.filter.input_channels;
+    float *x = guard_floats(inputs);
+    if (odd != 0) x[random_between(0, inputs - 1)] = odd;
+    c.x = x;
+    float *expected = prepare(kernels, &c, true);
+    c.y = guard_floats(output_count(&c));
+    td_team *team = random_team();
+    td_convolution_run(kernels, team, &c, guard_scratch(td_convolution_scratch(kernels, &c, td_team_size(team))));
+    assert_close(kernels, c.y, expected, output_count(&c));
+}
+
+Test(convolution, any_window_matches_the_definition) {
+    EACH_INSTRUCTION_SET(kernels) {
+        for (int round = 0; round < 60; round++) {
+            size_t groups = round % 3 ? 1 : random_between(2, 3);
+            td_filter filter = {groups, groups * random_between(1, 60 / groups),
+                                groups * random_between(1, 40 / groups)};
+            td_window window = {{round % 4 ? TD_UNIT_AXIS : random_axis(3, 2), random_axis(12, 3), random_axis(24, 4)}};
+            check(kernels, (td_convolution){filter, window, random_between(1, 2)}, 0);
+        }
+    }
+}
+
+Test(convolution, depthwise_matches_the_definition) {
+    EACH_INSTRUCTION_SET(kernels) {
+        for (int round = 0; round < 120; round++) {
+            size_t channels = random_between(2, 50);
+            td_window window = {{round % 8 ? TD_UNIT_AXIS : random_axis(3, 2), random_axis(6, 3), random_axis(40, 8)}};
+            if (round == 1) window.axes[TD_WIDTH] = axis_of(2100, 3, 1, 1);
+            check(kernels, (td_convolution){{channels, channels, channels}, window, random_between(1, 2)}, 0);
+        }
+    }
+}
+
+Test(convolution, winograd_matches_the_definition_and_keeps_nan_and_infinity_in_place) {
+    EACH_INSTRUCTION_SET(kernels) {
+        for (int round = 0; round < 24; round++) {
+            td_filter filter = {1, random_between(16, 36), random_between(16, 36), .winograd_tile = round % 2 ? 2 : 4};
+            td_window window = {
+                {TD_UNIT_AXIS, axis_of(random_between(4, 20), 3, 1, 1), axis_of(random_between(4, 26), 3, 1, 1)}};
+            float odd = round < 16 ? 0 : round < 20 ? NAN : INFINITY;
+            check(kernels, (td_convolution){filter, window, random_between(1, 2)}, odd);
+        }
+    }
+}
+
+static td_convolution pointwise(size_t images, ptrdiff_t pixels, size_t inputs, size_t outputs) {
+    td_window window = {{TD_UNIT_AXIS, TD_UNIT_AXIS, {pixels, pixels, 1, 1, 1}}};
+    return (td_convolution){{1, inputs, outputs}, window, images};
+}
+
+Test(convolution, strips_match_three_convolutions_in_turn) {
+    EACH_INSTRUCTION_SET(kernels) {
+        for (int round = 0; round < 30; round++) {
+            bool expands = round % 3 != 0, projects = round % 3 != 1;
+            size_t images = random_between(1, 2), narrow = random_between(1, 12), wide = random_between(2, 100);
+            td_window window = {{TD_UNIT_AXIS, random_axis(36, 3), random_axis(40, 3)}};
+            td_separable block = {.depthwise = {{wide, wide, wide}, window, images}};
+            const float *values = guard_floats(images * td_window_inputs(&window) * (expands ? narrow : wide));
+            if (expands) {
+                block.expand = pointwise(images, td_window_inputs(&window), narrow, wide);
+                block.expand.x = values;
+                values = prepare(kernels, &block.expand, false);
+            }
+            block.depthwise.x = values;
+            values = prepare(kernels, &block.depthwise, !projects);
+            if (projects) {
+                block.project = pointwise(images, td_window_outputs(&window), wide, narrow);
+                block.project.x = values;
+                values = prepare(kernels, &block.project, true);
+                block.project.x = NULL;
+            }
+            if (expands) block.depthwise.x = NULL;
+            td_convolution *last = projects ? &block.project : &block.depthwise;
+            last->y = guard_floats(output_count(last));
+            td_team *team = random_team();
+            td_separable_run(kernels, team, &block, guard_scratch(td_separable_scratch(&block, td_team_size(team))));
+            assert_close(kernels, last->y, values, output_count(last));
+        }
+    }
+}
