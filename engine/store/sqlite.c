@@ -1,0 +1,262 @@
+/* The embedded store: one SQLite file in write-ahead mode, synced at every commit. */
+#include "engine/base/arena.h"
+#include "engine/base/map.h"
+#include "engine/store/schema.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sqlite3.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    APPLICATION_ID = 0x746E7364, /* "tnsd" */
+    /* A smaller file is checked page by page when it is opened. In a larger one that would slow the start, so damage
+     * shows when it is read, through SQLite's own checks and our checksums. */
+    MAX_CHECKED_BYTES = 8 << 20,
+    BUSY_TIMEOUT_MS = 5000,
+};
+
+typedef struct {
+    const td_statement *source;
+    sqlite3_stmt *compiled;
+} prepared;
+
+typedef struct {
+    td_sql sql;
+    sqlite3 *database;
+    int folder;      /* holds the lock */
+    td_map prepared; /* by the address of the td_statement */
+    td_arena arena;
+} connection;
+
+static void fail(connection *c, int status) {
+    int cause = sqlite3_system_errno(c->database);
+    if (status == SQLITE_NOMEM)
+        td_sql_fail_memory(&c->sql);
+    else if (status == SQLITE_FULL ||
+             (status == SQLITE_IOERR && (cause == ENOSPC || cause == EDQUOT || cause == EFBIG)))
+        td_sql_fail(&c->sql, TD_STORAGE, "the store's disk is full; writes resume when there is room");
+    else if (status == SQLITE_CORRUPT || status == SQLITE_NOTADB)
+        td_sql_fail(&c->sql, TD_STORAGE, TD_DAMAGED "%s", sqlite3_errmsg(c->database));
+    else
+        td_sql_fail(&c->sql, TD_STORAGE, "the store failed: %s", sqlite3_errmsg(c->database));
+}
+
+static sqlite3_stmt *prepare(connection *c, const td_statement *statement) {
+    uintptr_t address = (uintptr_t)statement;
+    prepared *entry = td_map_get(&c->prepared, TD_KEY_OF(address));
+    if (entry) return entry->compiled;
+
+    entry = TD_ARENA_NEW(&c->arena, prepared, 1);
+    char *text = td_arena_text(&c->arena, td_slice_of(statement->text));
+    if (!entry || !text || !td_map_reserve(&c->prepared, c->prepared.count + 1)) {
+        td_sql_fail_memory(&c->sql);
+        return NULL;
+    }
+    for (char *at = text; (at = strchr(at, '$'));) *at = '?'; /* SQLite's spelling of a numbered parameter */
+    int status = sqlite3_prepare_v3(c->database, text, -1, SQLITE_PREPARE_PERSISTENT, &entry->compiled, NULL);
+    if (status != SQLITE_OK) {
+        fail(c, status);
+        return NULL;
+    }
+    entry->source = statement;
+    td_map_put(&c->prepared, (td_slice){(const char *)&entry->source, sizeof address}, entry);
+    return entry->compiled;
+}
+
+static int bind_value(sqlite3_stmt *compiled, int position, const td_sql_value *value) {
+    if (!value->is_bytes) return sqlite3_bind_int64(compiled, position, value->integer);
+    const char *data = value->bytes.size ? value->bytes.data : ""; /* a null pointer would bind NULL */
+    return sqlite3_bind_blob64(compiled, position, data, value->bytes.size, SQLITE_STATIC);
+}
+
+static void deliver_row(connection *c, sqlite3_stmt *compiled, const td_sql_call *call) {
+    td_sql_value columns[TD_SQL_MAX_COLUMNS] = {0};
+    for (int i = 0; i < sqlite3_column_count(compiled) && i < TD_SQL_MAX_COLUMNS; i++) {
+        if (sqlite3_column_type(compiled, i) == SQLITE_INTEGER) {
+            columns[i].integer = sqlite3_column_int64(compiled, i);
+            continue;
+        }
+        const char *data = sqlite3_column_blob(compiled, i);
+        columns[i] = TD_SQL_BYTES(((td_slice){data, data ? (size_t)sqlite3_column_bytes(compiled, i) : 0}));
+    }
+    call->row(&c->sql, call->context, columns);
+}
+
+static void send_call(td_sql *sql, const td_sql_call *call) {
+    connection *c = TD_CONTAINER_OF(sql, connection, sql);
+    sqlite3_stmt *compiled = prepare(c, call->statement);
+    if (!compiled) return;
+    int status = SQLITE_OK;
+    for (int i = 0; i < call->argument_count && status == SQLITE_OK; i++)
+        status = bind_value(compiled, i + 1, &call->arguments[i]);
+    if (status == SQLITE_OK)
+        while (!td_sql_failed(sql) && (status = sqlite3_step(compiled)) == SQLITE_ROW)
+            if (call->row) deliver_row(c, compiled, call);
+    if (status != SQLITE_DONE) fail(c, status);
+    if (call->changed) *call->changed = sqlite3_changes(c->database);
+    sqlite3_reset(compiled);
+}
+
+static void collect(td_sql *sql) {
+    connection *c = TD_CONTAINER_OF(sql, connection, sql);
+    if (td_sql_failed(sql) && !sqlite3_get_autocommit(c->database))
+        sqlite3_exec(c->database, "ROLLBACK", NULL, NULL, NULL);
+}
+
+static void close_connection(td_sql *sql) {
+    connection *c = TD_CONTAINER_OF(sql, connection, sql);
+    const td_map_entry *entry;
+    for (size_t at = 0; (entry = td_map_next(&c->prepared, &at));)
+        sqlite3_finalize(((prepared *)entry->value)->compiled);
+    sqlite3_close(c->database);
+    if (c->folder >= 0) close(c->folder);
+    td_map_free(&c->prepared);
+    td_arena_free(&c->arena);
+    free(c);
+}
+
+static connection *new_connection(td_error *err) {
+    connection *c = calloc(1, sizeof *c);
+    if (!c) {
+        (void)td_fail_memory(err);
+        return NULL;
+    }
+    c->sql.send = send_call;
+    c->sql.collect = collect;
+    c->sql.close = close_connection;
+    c->folder = -1;
+    return c;
+}
+
+static bool run_script(connection *c, const char *script, td_error *err) {
+    int status = sqlite3_exec(c->database, script, NULL, NULL, NULL);
+    if (status != SQLITE_OK) fail(c, status);
+    return td_sql_wait(&c->sql, err);
+}
+
+/* A new name lasts through a power cut only once its folder is synced. */
+static void sync_parent(char *path) {
+    char *slash = strrchr(path, '/');
+    if (slash) *slash = '\0';
+    int parent = open(!slash ? "." : slash == path ? "/" : path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (slash) *slash = '/';
+    if (parent < 0) return;
+    fsync(parent);
+    close(parent);
+}
+
+static bool lock_folder(connection *c, const char *folder, td_error *err) {
+    char *path = td_arena_printf(&c->arena, "%s/", folder);
+    if (!path) return td_fail_memory(err);
+    int cause = 0;
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        if (mkdir(path, 0700) == 0)
+            sync_parent(path);
+        else if (errno != EEXIST && !cause)
+            cause = errno;
+        *slash = '/';
+    }
+    c->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (c->folder < 0)
+        return td_fail(err, TD_STORAGE, "%s; choose another folder with --data", strerror(cause ? cause : errno));
+    if (flock(c->folder, LOCK_EX | LOCK_NB) == 0) return true;
+    if (errno != EWOULDBLOCK) return td_fail(err, TD_STORAGE, "cannot lock it: %s", strerror(errno));
+    return td_fail(err, TD_CONFLICT, "it is in use by another tensord; stop that one, or give this one its own --data");
+}
+
+static bool open_file(connection *c, const char *folder, int flags, td_error *err) {
+    /* "./" keeps a folder named like "file:x" from being taken for a URI. */
+    const char *path = td_arena_printf(&c->arena, "%s%s/state.db", folder[0] == '/' ? "" : "./", folder);
+    if (!path) return td_fail_memory(err);
+    int status = sqlite3_open_v2(path, &c->database, flags | SQLITE_OPEN_NOMUTEX, NULL);
+    if (status != SQLITE_OK) return td_fail(err, TD_STORAGE, "cannot open state.db: %s", sqlite3_errstr(status));
+    sqlite3_busy_timeout(c->database, BUSY_TIMEOUT_MS);
+    /* Until the file has been found sound, closing it must not write to it. */
+    sqlite3_db_config(c->database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    return true;
+}
+
+static void on_check(td_sql *sql, void *context, const td_sql_value *columns) {
+    (void)context;
+    if (!td_slice_is(columns[0].bytes, "ok"))
+        td_sql_fail(sql, TD_STORAGE, TD_DAMAGED "%.*s", TD_SLICE_ARGS(columns[0].bytes));
+}
+
+static bool inspect(connection *c, td_error *err) {
+    static const td_statement application = {"PRAGMA application_id"};
+    static const td_statement tables = {"SELECT count(*) FROM sqlite_master"};
+    static const td_statement size = {"SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"};
+    static const td_statement check = {"PRAGMA quick_check(1)"};
+    int64_t id = 0, table_count = 0, bytes = 0, format;
+    TD_SQL_SEND(&c->sql, &application, .row = td_sql_take_integer, .context = &id);
+    TD_SQL_SEND(&c->sql, &tables, .row = td_sql_take_integer, .context = &table_count);
+    TD_SQL_SEND(&c->sql, &size, .row = td_sql_take_integer, .context = &bytes);
+    if (bytes <= MAX_CHECKED_BYTES) TD_SQL_SEND(&c->sql, &check, .row = on_check);
+    if (!td_sql_wait(&c->sql, err)) return false;
+    if (id != APPLICATION_ID && table_count > 0) return td_fail(err, TD_INVALID, "state.db is not a tensord store");
+    return td_schema_read_format(&c->sql, td_schema, &format, err);
+}
+
+static bool configure(connection *c, td_error *err) {
+    static const td_statement application = {"PRAGMA application_id"};
+    if (sqlite3_db_readonly(c->database, "main"))
+        return td_fail(err, TD_STORAGE, "state.db is read-only; choose another folder with --data");
+    sqlite3_db_config(c->database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
+    int64_t id = 0;
+    TD_SQL_SEND(&c->sql, &application, .row = td_sql_take_integer, .context = &id);
+    char mark[64];
+    (void)snprintf(mark, sizeof mark, "PRAGMA application_id = %d", APPLICATION_ID);
+    return run_script(c,
+                      "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
+                      "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4096;"
+                      "PRAGMA journal_size_limit = 67108864",
+                      err) &&
+           (id == APPLICATION_ID || run_script(c, mark, err));
+}
+
+td_sql *td_sqlite_open(const char *folder, td_error *err) {
+    (void)signal(SIGXFSZ, SIG_IGN); /* a limit on file size is a full disk, not a reason to die */
+    connection *c = new_connection(err);
+    if (!c) return NULL;
+    if (lock_folder(c, folder, err) && open_file(c, folder, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err) &&
+        inspect(c, err) && configure(c, err))
+        return &c->sql;
+    close_connection(&c->sql);
+    return NULL;
+}
+
+/* The copy gets its name only once it is whole and on disk. */
+static bool copy_to(connection *c, const char *destination, td_error *err) {
+    static const td_statement vacuum = {"VACUUM INTO CAST($1 AS TEXT)"};
+    if (access(destination, F_OK) == 0) return td_fail(err, TD_CONFLICT, "%s exists already", destination);
+    char *partial = td_arena_printf(&c->arena, "%s%s.XXXXXX", destination[0] == '/' ? "" : "./", destination);
+    if (!partial) return td_fail_memory(err);
+    int file = mkstemp(partial);
+    if (file < 0) return td_fail(err, TD_STORAGE, "cannot write %s: %s", destination, strerror(errno));
+    TD_SQL_SEND(&c->sql, &vacuum, TD_SQL_WITH(TD_SQL_BYTES(td_slice_of(partial))));
+    bool ok = td_sql_wait(&c->sql, err);
+    if (ok && (fsync(file) != 0 || rename(partial, destination) != 0))
+        ok = td_fail(err, TD_STORAGE, "cannot write %s: %s", destination, strerror(errno));
+    close(file);
+    if (ok)
+        sync_parent(partial);
+    else
+        unlink(partial);
+    return ok;
+}
+
+bool td_sqlite_backup(const char *folder, const char *destination, td_error *err) {
+    connection *c = new_connection(err);
+    if (!c) return false;
+    bool ok = open_file(c, folder, SQLITE_OPEN_READONLY, err) && inspect(c, err) && copy_to(c, destination, err);
+    close_connection(&c->sql);
+    if (!ok) td_error_prefix(err, "backing up %s", folder);
+    return ok;
+}
