@@ -1,6 +1,7 @@
 #include "api/native/run_body.h"
 
 #include "api/codec/tensor_writer.h"
+#include "api/native/names.h"
 
 static bool fail(td_json *json) { return !(json->failed = true); }
 
@@ -16,21 +17,14 @@ const td_signature *td_native_signature(td_json *json, const td_version *version
     if (!member.at) return version->signature;
     td_json_string(&member, &name);
     if (!td_json_adopt(json, &member)) return NULL;
-    const td_model *model = version->model;
-    const td_signature *signature = td_model_find_signature(model, name);
-    if (signature) return signature;
-    td_error_set(json->err, TD_INVALID, "the model has no signature '%.*s'; it has", TD_SLICE_ARGS(name));
-    for (size_t i = 0; i < model->signatures.count; i++)
-        td_error_append(json->err, "%s '%s'", i ? "," : "", model->signatures.items[i]->name);
-    fail(json);
-    return NULL;
+    const td_signature *signature = td_model_require_signature(version->model, name, json->err);
+    if (!signature) fail(json);
+    return signature;
 }
 
 static td_value *find_value(td_json *json, const td_model *model, const td_ports *ports, td_slice name) {
-    const td_port *port = td_ports_find(ports, name);
-    td_value *value = port ? port->value : td_model_find_value(model, name, json->err);
-    /* A 404 would say that the model is not there. */
-    if (!value) json->err->code = TD_INVALID, fail(json);
+    td_value *value = td_model_resolve(model, ports, name, json->err);
+    if (!value) fail(json);
     return value;
 }
 
@@ -50,9 +44,7 @@ td_value *td_native_read_name(td_json *json, const td_model *model, const td_sig
 }
 
 bool td_native_check_fetch(td_json *json, td_slice name, const td_value *value) {
-    if (value->type.dtype != TD_SEQUENCE) return true;
-    td_error_set(json->err, TD_INVALID, "'%.*s' is a sequence, and only tensors can be fetched", TD_SLICE_ARGS(name));
-    return fail(json);
+    return td_fetch_check(name, value, json->err) || fail(json);
 }
 
 bool td_native_read_feeds(td_inference *inference, const td_signature *signature) {
