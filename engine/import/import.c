@@ -1,10 +1,10 @@
 #include "engine/import/import.h"
 
 #include "engine/base/file.h"
+#include "engine/base/protobuf.h"
 #include "engine/base/text.h"
 #include "engine/import/json/json_graph.h"
 #include "engine/import/onnx/onnx.h"
-#include "engine/import/protobuf.h"
 #include "engine/import/source.h"
 
 #include <limits.h>

@@ -4,7 +4,7 @@
  * Ownership: everything goes with td_onnx_file_free, and borrows the file's bytes. */
 #pragma once
 
-#include "engine/import/protobuf.h"
+#include "engine/base/protobuf.h"
 #include "engine/import/source.h"
 
 enum {

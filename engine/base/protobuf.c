@@ -1,4 +1,4 @@
-#include "engine/import/protobuf.h"
+#include "engine/base/protobuf.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "model files and the binary protocol are little-endian");
 

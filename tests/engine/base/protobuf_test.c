@@ -1,4 +1,4 @@
-#include "engine/import/protobuf.h"
+#include "engine/base/protobuf.h"
 
 #include <criterion/criterion.h>
 
