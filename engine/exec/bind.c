@@ -5,18 +5,20 @@
 enum { LARGEST_CONSTANT = 256 * 1024, MOST_CONSTANT_BYTES = 4 * 1024 * 1024 };
 
 typedef struct {
-    td_draft draft;
+    td_draft *draft;
     const td_plan *plan;
     int threads;
-    td_slot **slots; /* by value id, less first_id */
-    size_t first_id, constant_bytes;
+    const td_tensor *const *open_reads; /* the values of the plan's, in the root graph; else NULL */
+    size_t open_reads_met;
 } binder;
 
-static td_slot **slot_entry(const binder *b, const td_value *value) { return &b->slots[value->id - b->first_id]; }
+static td_slot **slot_entry(const binder *b, const td_value *value) {
+    return &b->draft->slots[value->id - b->draft->first_id];
+}
 
 static td_slot *new_slots(binder *b, size_t count, td_slot_kind kind) {
-    td_slot *slots = TD_ARENA_NEW(&b->draft.arena, td_slot, count);
-    td_tensor *tensors = TD_ARENA_NEW(&b->draft.binding->arena, td_tensor, count);
+    td_slot *slots = TD_ARENA_NEW(&b->draft->arena, td_slot, count);
+    td_tensor *tensors = TD_ARENA_NEW(&b->draft->binding->arena, td_tensor, count);
     if (!slots || !tensors) return NULL;
     for (size_t i = 0; i < count; i++) slots[i] = (td_slot){&tensors[i], kind, .buffer = &slots[i]};
     return slots;
@@ -29,7 +31,7 @@ static td_slot *invariant_slot(binder *b, const td_value *value) {
     slot->open = value->type.dtype == TD_SEQUENCE;
     if (value->type.data) return slot;
     td_weight_use use = {slot->tensor, td_weights_index(b->plan->weights, value)};
-    return TD_PUSH(&b->draft.binding->weights, use) ? slot : NULL;
+    return TD_PUSH(&b->draft->binding->weights, use) ? slot : NULL;
 }
 
 /* NULL when memory is short. Invariant values get their slots here, when a step first needs them. */
@@ -50,7 +52,7 @@ static bool is_unpassed_capture(const td_node *node, int input) {
 
 static bool gather_inputs(binder *b, td_draft_step *step) {
     const td_node *node = step->node;
-    step->in = TD_ARENA_NEW(&b->draft.arena, td_slot *, node->input_count + node->after_count + 1);
+    step->in = TD_ARENA_NEW(&b->draft->arena, td_slot *, node->input_count + node->after_count + 1);
     if (!step->in) return false;
     for (int i = 0; i < node->input_count; i++)
         if (node->in[i] && !is_unpassed_capture(node, i) && !(step->in[i] = slot_of(b, node->in[i]))) return false;
@@ -61,13 +63,13 @@ static bool gather_inputs(binder *b, td_draft_step *step) {
 }
 
 static bool add_step(binder *b, const td_draft_step *step) {
-    size_t number = b->draft.steps.count + 1;
+    size_t number = b->draft->steps.count + 1;
     for (int i = 0; i < step->node->input_count; i++)
         if (step->in[i]) note_use(step->in[i], number);
     for (td_slot **after = step->after; *after; after++) note_use(*after, number);
     for (int i = 0; i < step->node->output_count; i++) note_use(&step->out[i], number);
     if (step->node->op->role == TD_ROLE_ASSIGN) step->in[0]->buffer->escapes = true;
-    return TD_PUSH(&b->draft.steps, *step);
+    return TD_PUSH(&b->draft->steps, *step);
 }
 
 static bool has_usable_shape(const td_tensor *tensor, size_t *bytes) {
@@ -94,13 +96,13 @@ static bool add_plain_step(binder *b, td_draft_step *step, bool shaped) {
 
 static bool compute_now(binder *b, td_draft_step *step, const td_tensor *const *in, size_t bytes) {
     const td_node *node = step->node;
-    td_binding *binding = b->draft.binding;
-    bool known =
-        !(node->op->flags & TD_OP_RANDOM) && bytes <= LARGEST_CONSTANT && b->constant_bytes <= MOST_CONSTANT_BYTES;
+    td_binding *binding = b->draft->binding;
+    bool known = !(node->op->flags & TD_OP_RANDOM) && bytes <= LARGEST_CONSTANT &&
+                 binding->constant_bytes <= MOST_CONSTANT_BYTES;
     for (int i = 0; i < node->input_count && !(node->op->flags & TD_OP_READS_SHAPE); i++)
         known &= !step->in[i] || (step->in[i]->kind == TD_SLOT_KNOWN && td_tensor_bytes(in[i]) <= LARGEST_CONSTANT);
     for (int i = 0; i < node->output_count; i++) known &= step->tensors[i].dtype != TD_STRING;
-    td_tensor *results = known ? TD_ARENA_NEW(&b->draft.arena, td_tensor, node->output_count) : NULL;
+    td_tensor *results = known ? TD_ARENA_NEW(&b->draft->arena, td_tensor, node->output_count) : NULL;
     if (!results || !TD_RESERVE(&binding->constants, binding->constants.count + (size_t)node->output_count))
         return false;
 
@@ -113,20 +115,20 @@ static bool compute_now(binder *b, td_draft_step *step, const td_tensor *const *
         step->out[i].kind = TD_SLOT_KNOWN;
         binding->constants.items[binding->constants.count++] = results[i].storage;
     }
-    b->constant_bytes += bytes;
+    binding->constant_bytes += bytes;
     return known;
 }
 
 static bool bind_computation(binder *b, td_draft_step *step) {
     const td_node *node = step->node;
     const td_op *op = node->op;
-    const td_tensor **in = TD_ARENA_NEW(&b->draft.arena, const td_tensor *, td_node_input_room(node));
+    const td_tensor **in = TD_ARENA_NEW(&b->draft->arena, const td_tensor *, td_node_input_room(node));
     if (!in) return false;
     for (int i = 0; i < node->input_count; i++) {
         if (step->in[i] && step->in[i]->open) return add_plain_step(b, step, false);
         in[i] = step->in[i] ? step->in[i]->tensor : NULL;
     }
-    if (op->state_size && !(step->state = td_arena_array(&b->draft.binding->arena, 1, op->state_size))) return false;
+    if (op->state_size && !(step->state = td_arena_array(&b->draft->binding->arena, 1, op->state_size))) return false;
 
     td_error ignored; /* Likewise. */
     td_infer c = {.state = step->state, .threads = b->threads};
@@ -166,6 +168,17 @@ static bool inline_branch(binder *b, const td_node *node, const td_graph *branch
     return true;
 }
 
+/* The shape of a variable that is read or assigned, where the graph leaves it open and the binding knows it. */
+static bool foresee_shape(binder *b, const td_draft_step *step) {
+    const td_tensor *value = NULL;
+    if (b->open_reads && b->open_reads_met < b->plan->open_reads.count &&
+        b->plan->open_reads.items[b->open_reads_met] == step->node)
+        value = b->open_reads[b->open_reads_met++];
+    if (step->node->op->role == TD_ROLE_ASSIGN && !step->in[0]->open) value = step->in[0]->tensor;
+    if (value) *step->tensors = (td_tensor){value->dtype, value->shape};
+    return value != NULL;
+}
+
 static bool bind_node(binder *b, const td_node *node) {
     td_draft_step step = {node};
     bool certain = !node->out->may_be_dead;
@@ -178,7 +191,7 @@ static bool bind_node(binder *b, const td_node *node) {
     step.tensors = step.out->tensor;
     for (int i = 0; i < node->output_count; i++) *slot_entry(b, &node->out[i]) = &step.out[i];
     bool plannable = certain && !b->plan->plain && node->op->role == TD_ROLE_COMPUTE;
-    return plannable ? bind_computation(b, &step) : add_plain_step(b, &step, false);
+    return plannable ? bind_computation(b, &step) : add_plain_step(b, &step, foresee_shape(b, &step));
 }
 
 static bool bind_nodes(binder *b, const td_graph *graph) {
@@ -190,24 +203,24 @@ static bool bind_nodes(binder *b, const td_graph *graph) {
 }
 
 static bool bind_graph(binder *b, const td_graph *graph, const td_tensor *const *inputs) {
-    td_binding *binding = b->draft.binding;
-    size_t end_id = 0;
+    td_binding *binding = b->draft->binding;
     if (graph->nodes.count) {
         const td_node *last = graph->nodes.items[graph->nodes.count - 1];
-        b->first_id = graph->nodes.items[0]->out->id;
-        end_id = last->out[last->output_count - 1].id + 1;
+        b->draft->first_id = graph->nodes.items[0]->out->id;
+        b->draft->end_id = last->out[last->output_count - 1].id + 1;
     }
-    b->slots = TD_ARENA_NEW(&b->draft.arena, td_slot *, end_id - b->first_id);
-    b->draft.inputs = new_slots(b, graph->inputs.count, TD_SLOT_OWNED);
+    b->draft->slots = TD_ARENA_NEW(&b->draft->arena, td_slot *, b->draft->end_id - b->draft->first_id);
+    b->draft->inputs = new_slots(b, graph->inputs.count, TD_SLOT_OWNED);
     binding->outputs = TD_ARENA_NEW(&binding->arena, td_tensor *, graph->outputs.count);
-    if (!b->slots || !b->draft.inputs || !binding->outputs) return false;
+    if (!b->draft->slots || !b->draft->inputs || !binding->outputs) return false;
 
     for (size_t i = 0; i < graph->inputs.count; i++) {
-        td_slot *slot = &b->draft.inputs[i];
+        td_slot *slot = &b->draft->inputs[i];
         if (i == 0) binding->inputs = slot->tensor;
         if (!inputs[i]) continue;
         *slot->tensor = (td_tensor){inputs[i]->dtype, inputs[i]->shape};
         slot->open = inputs[i]->dtype == TD_SEQUENCE;
+        if (b->draft->uses_elements && (slot->tensor->data = inputs[i]->data)) slot->kind = TD_SLOT_KNOWN;
         *slot_entry(b, graph->inputs.items[i]) = slot;
     }
     if (!bind_nodes(b, graph)) return false;
@@ -256,21 +269,33 @@ static bool check_inputs(const td_graph *graph, const td_tensor *const *inputs, 
     return ok;
 }
 
+bool td_draft_bind(td_draft *draft, const td_plan *plan, const td_graph *graph, const td_tensor *const *inputs,
+                   int threads, td_error *err) {
+    if (!check_inputs(graph, inputs, err)) return false;
+    if (!(draft->binding = calloc(1, sizeof *draft->binding))) return td_fail_memory(err);
+    draft->binding->graph = graph;
+    binder b = {draft, plan, threads, graph == plan->graph ? inputs + graph->inputs.count : NULL};
+    return bind_graph(&b, graph, inputs) || td_fail_memory(err);
+}
+
+void td_draft_free(td_draft *draft) {
+    td_binding_free(draft->binding);
+    free(draft->steps.items);
+    td_arena_free(&draft->arena);
+}
+
 td_binding *td_binding_new(const td_plan *plan, const td_graph *graph, const td_tensor *const *inputs, int threads,
                            td_error *err) {
-    if (!check_inputs(graph, inputs, err)) return NULL;
-    td_binding *binding = calloc(1, sizeof *binding);
-    binder b = {{binding}, plan, threads};
-    if (binding) binding->graph = graph;
-    bool ok = (binding && bind_graph(&b, graph, inputs)) ? td_draft_lay_out(&b.draft, err) : td_fail_memory(err);
-    free(b.draft.steps.items);
-    td_arena_free(&b.draft.arena);
-    if (!ok) {
-        td_binding_free(binding);
-        return NULL;
+    td_draft draft = {0};
+    td_binding *binding = NULL;
+    if (td_draft_bind(&draft, plan, graph, inputs, threads, err) && td_draft_lay_out(&draft, err)) {
+        binding = draft.binding;
+        draft.binding = NULL;
+        binding->bytes = sizeof *binding + binding->arena.bytes + binding->constant_bytes +
+                         binding->steps.capacity * sizeof(td_step) +
+                         binding->placements.capacity * sizeof(td_placement);
     }
-    binding->bytes = sizeof *binding + binding->arena.bytes + b.constant_bytes +
-                     binding->steps.capacity * sizeof(td_step) + binding->placements.capacity * sizeof(td_placement);
+    td_draft_free(&draft);
     return binding;
 }
 

@@ -61,7 +61,7 @@ typedef struct {
     size_t frame_bytes;
     void *frame; /* where the placements point now */
     TD_VECTOR(td_storage *) constants;
-    size_t bytes;
+    size_t constant_bytes, bytes;
     bool bounded; /* the work does not depend on the inputs' elements */
 
     /* The runner's own. */
@@ -70,7 +70,8 @@ typedef struct {
     bool running;
 } td_binding;
 
-/* Fails if an input does not fit the graph. An entry of `inputs` may be NULL for a capture that is invariant. */
+/* Fails if an input does not fit the graph. `inputs` has td_plan_input_count entries; one may be NULL for a capture
+ * that is invariant, or a variable that has no value. */
 td_binding *td_binding_new(const td_plan *plan, const td_graph *graph, const td_tensor *const *inputs, int threads,
                            td_error *err);
 void td_binding_free(td_binding *binding);

@@ -25,6 +25,28 @@ static void settle(td_graph *graph, bool after_effect, size_t *next_id) {
     }
 }
 
+static bool has_loop(const td_graph *graph) {
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const td_node *node = graph->nodes.items[i];
+        if (node->op->role == TD_ROLE_WHILE) return true;
+        if (node->op->role == TD_ROLE_IF && (has_loop(node->subgraphs[0]) || has_loop(node->subgraphs[1]))) return true;
+    }
+    return false;
+}
+
+static void find_open_reads(td_plan *plan) {
+    plan->open_reads.count = 0;
+    for (size_t i = 0; i < plan->graph->nodes.count; i++) {
+        const td_node *node = plan->graph->nodes.items[i];
+        const td_value *value = node->out;
+        if (node->op->role != TD_ROLE_VARIABLE || node->reads_latest || value->invariant || value->may_be_dead)
+            continue;
+        if (value->type.dtype != TD_SEQUENCE && !td_shape_concrete(&value->type.shape) &&
+            !TD_PUSH(&plan->open_reads, node))
+            td_graph_fail_memory(plan->graph);
+    }
+}
+
 static bool build_graph(td_plan *plan, const td_query *query, const td_cut_options *options, size_t *value_count,
                         td_error *err) {
     td_graph_free(plan->graph);
@@ -32,6 +54,8 @@ static bool build_graph(td_plan *plan, const td_query *query, const td_cut_optio
     if (options->optimising) td_optimise(plan->graph, &(td_pass_options){.bf16 = query->options & TD_PLAN_BF16});
     *value_count = 0;
     settle(plan->graph, false, value_count);
+    find_open_reads(plan);
+    plan->loops = has_loop(plan->graph);
     return td_graph_ok(plan->graph, err);
 }
 
@@ -54,6 +78,7 @@ td_plan *td_plan_compile(const td_model *model, td_weight_cache *cache, const td
         return NULL;
     }
     *plan = (td_plan){.references = 1, .id = ++last_id, .model = model, .plain = query->options & TD_PLAN_PLAIN};
+    plan->seed = td_hash_bytes(&plan->id, sizeof plan->id);
     if (build(plan, cache, query, (td_cut_options){overrides, override_count, !plan->plain}, err)) return plan;
     td_plan_release(plan);
     return NULL;
@@ -68,12 +93,14 @@ void td_plan_release(td_plan *plan) {
     if (!plan || atomic_fetch_sub_explicit(&plan->references, 1, memory_order_acq_rel) != 1) return;
     td_weights_free(plan->weights);
     td_graph_free(plan->graph);
+    free(plan->open_reads.items);
     free(plan);
 }
 
 const td_graph *td_plan_graph(const td_plan *plan) { return plan->graph; }
 bool td_plan_writes(const td_plan *plan) { return plan->graph->assigns; }
-td_plan_notes *td_plan_notes_of(td_plan *plan) { return &plan->notes; }
+bool td_plan_loops(const td_plan *plan) { return plan->loops; }
+_Atomic uint64_t *td_plan_notes(td_plan *plan) { return plan->notes; }
 
 bool td_plan_derives_from(const td_plan *plan, const td_override *overrides, size_t override_count) {
     return td_weights_overridden(plan->weights, overrides, override_count);

@@ -57,12 +57,11 @@ static bool join_state_updates(cut *c) {
     return joined;
 }
 
-static void add_feeds(cut *c, td_values feeds, const td_shape *shapes) {
+static void add_feeds(cut *c, td_values feeds) {
     for (size_t i = 0; i < feeds.count; i++) {
         const td_value *fed = feeds.items[i];
         /* Inputs keep their symbols, so a run checks that a named dimension has one size. */
         td_tensor type = fed->node->op->role == TD_ROLE_INPUT ? fed->type : td_type_opened(&fed->type);
-        if (shapes) type.shape = shapes[i];
         if (c->map[fed->id])
             td_graph_fail(c->graph, TD_INVALID, "'%s' is fed twice", fed->name ? fed->name : "a value");
         if ((c->map[fed->id] = td_input(c->graph, &type))) c->map[fed->id]->name = fed->name;
@@ -102,7 +101,7 @@ static void copy_needed(cut *c, const td_query *query, const td_cut_options *opt
     c->graph->root->optimising = options->optimising;
     c->graph->root->last_symbol = source->root->last_symbol;
     classify_reads(c, query, options);
-    add_feeds(c, query->feeds, options->feed_shapes);
+    add_feeds(c, query->feeds);
     for (size_t i = 0; i < query->fetches.count; i++) c->needed[query->fetches.items[i]->id] = true;
     for (size_t i = 0; i < query->targets.count; i++) c->needed[query->targets.items[i]->id] = true;
     do spread_need(c);

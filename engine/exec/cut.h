@@ -11,12 +11,7 @@ typedef struct {
     const td_override *overrides;
     size_t override_count;
     bool optimising;
-    /* Optional, for the batch proof: a shape for each feed in place of the model's. Its symbols are TD_CUT_SYMBOL. */
-    const td_shape *feed_shapes;
 } td_cut_options;
-
-/* A symbol that no graph gives out. */
-#define TD_CUT_SYMBOL (INT64_C(2) + INT32_MIN)
 
 /* A new root graph with what the fetches and targets need and no more; its inputs are the feeds. It borrows from the
  * model. query->extend has been applied. */

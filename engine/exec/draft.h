@@ -38,6 +38,18 @@ typedef struct {
     td_arena arena; /* for what the binding does not keep */
     TD_VECTOR(td_draft_step) steps;
     td_slot *inputs;
+    td_slot **slots; /* by value id, less first_id */
+    size_t first_id, end_id;
+    bool uses_elements; /* set by the caller: inputs that have `data` count as known */
 } td_draft;
+
+/* Drafts a new binding into a zeroed `draft`. Free it either way; that frees the binding too, unless it was taken. */
+bool td_draft_bind(td_draft *draft, const td_plan *plan, const td_graph *graph, const td_tensor *const *inputs,
+                   int threads, td_error *err);
+void td_draft_free(td_draft *draft);
+/* NULL for a value that the binding never meets. */
+static inline const td_slot *td_draft_slot(const td_draft *draft, const td_value *value) {
+    return draft->slots[value->id - draft->first_id];
+}
 
 bool td_draft_lay_out(td_draft *draft, td_error *err);

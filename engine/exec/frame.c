@@ -14,6 +14,11 @@ bool td_execution_share(td_execution *execution, td_tensor *shared, const td_ten
     return true;
 }
 
+static void charge(td_execution *execution, size_t bytes) {
+    execution->context.memory_used += bytes;
+    execution->most_memory = TD_MAX(execution->most_memory, execution->context.memory_used);
+}
+
 static void release(td_execution *execution, td_owned *const *owned, size_t count) {
     for (size_t i = 0; i < count; i++) {
         td_tensor *tensor = owned[i]->tensor;
@@ -32,7 +37,7 @@ static bool evaluate(td_execution *execution, const td_step *step, td_error *err
         /* Storage that is shared is counted where it was made, or is not the run's at all. */
         if (td_storage_unique(out->storage)) charged += step->owned[i].charge = out->storage->capacity;
     }
-    execution->context.memory_used += charged;
+    charge(execution, charged);
     execution->effort += (unsigned)TD_MIN(charged / CHARGED_BYTES_PER_EFFORT, UINT16_MAX);
     for (int i = 0; i < step->call.output_count; i++) {
         const td_shape *promised = &step->promised[i], *made = &step->call.out[i].shape;
@@ -141,7 +146,7 @@ bool td_frame_run(td_execution *execution, td_binding *binding, const td_tensor 
     take_inputs(binding, inputs, moved);
     binding->running = true;
     execution->depth++;
-    execution->context.memory_used += binding->frame_bytes;
+    charge(execution, binding->frame_bytes);
     bool ok = run_steps(execution, binding, err) && deliver_all(execution, binding, outputs, err);
     if (ok)
         release(execution, binding->leftovers, binding->leftover_count);

@@ -45,14 +45,13 @@ void td_plan_release(td_plan *plan);
 const td_graph *td_plan_graph(const td_plan *plan);
 /* Whether a run may assign variables. */
 bool td_plan_writes(const td_plan *plan);
+/* Whether it holds a loop, so that no run says how long the next will take. */
+bool td_plan_loops(const td_plan *plan);
 /* How many plans have been compiled for the model. */
 uint64_t td_model_compile_count(const td_model *model);
 /* Whether a run under these overrides has weights of its own, which it may have to derive first. */
 bool td_plan_derives_from(const td_plan *plan, const td_override *overrides, size_t override_count);
 
-/* What a scheduler has learnt about a plan, by a hash of the feeds' shapes. They start as zeros. */
-enum { TD_PLAN_NOTE_COUNT = 64 };
-typedef struct {
-    _Atomic uint64_t cost[TD_PLAN_NOTE_COUNT], batching[TD_PLAN_NOTE_COUNT];
-} td_plan_notes;
-td_plan_notes *td_plan_notes_of(td_plan *plan);
+/* Room for what a scheduler learns about the plan's runs. It starts as zeros. */
+enum { TD_PLAN_NOTE_COUNT = 1024 };
+_Atomic uint64_t *td_plan_notes(td_plan *plan);

@@ -62,11 +62,12 @@ static bool add_cache(td_model *model, td_error *err) {
 }
 
 /* The plan is plain and is not kept, since the initial values that it would derive from are about to change. */
-static bool run_setup(td_model *model, td_value *target, td_runner *runner, td_error *err) {
+static bool run_setup(td_model *model, size_t index, td_runner *runner, td_error *err) {
     plan_cache *cache = model->compiled;
-    td_query query = {.targets = {&target, 1}, .options = TD_PLAN_PLAIN};
+    td_query query = {.targets = {&model->setup.items[index], 1}, .options = TD_PLAN_PLAIN};
     td_plan *plan = td_plan_compile(model, cache->weights, &query, NULL, 0, err);
-    td_run run = {0};
+    /* Seeded, so that random initial values are the same after a restart and on every replica. */
+    td_run run = {.seed = td_random_next(&(td_random){index})};
     bool ok = plan && td_plan_run(plan, runner, &run, err);
     for (size_t i = 0; i < run.write_count; i++) {
         td_tensor *initial = &model->variables.items[run.writes[i].slot]->initial;
@@ -83,7 +84,7 @@ bool td_model_prepare(td_model *model, td_error *err) {
     if (!add_cache(model, err)) return false;
     td_runner *runner = td_runner_new(NULL);
     bool ok = runner || td_fail_memory(err);
-    for (size_t i = 0; ok && i < model->setup.count; i++) ok = run_setup(model, model->setup.items[i], runner, err);
+    for (size_t i = 0; ok && i < model->setup.count; i++) ok = run_setup(model, i, runner, err);
     td_runner_free(runner);
     return ok;
 }

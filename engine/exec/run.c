@@ -22,6 +22,13 @@ static bool check_overrides(const td_plan *plan, const td_run *run, td_error *er
     return true;
 }
 
+const td_tensor *td_run_input(const td_plan *plan, const td_run *run, size_t index) {
+    if (index < plan->graph->inputs.count) return &run->feeds[index];
+    const td_variable *variable = plan->open_reads.items[index - plan->graph->inputs.count]->variable;
+    const td_override *override = td_overrides_find(run->overrides, run->override_count, variable->slot);
+    return override ? &override->value : variable->initial.dtype ? &variable->initial : NULL;
+}
+
 static bool execute(td_execution *execution, td_run *run, const td_tensor *const *feeds, td_error *err) {
     const td_plan *plan = execution->plan;
     td_binding *binding = td_runner_bind(execution->runner, plan, plan->graph, feeds, err);
@@ -38,12 +45,13 @@ static bool execute(td_execution *execution, td_run *run, const td_tensor *const
 }
 
 bool td_plan_run(const td_plan *plan, td_runner *runner, td_run *run, td_error *err) {
-    size_t feed_count = plan->graph->inputs.count, result_count = plan->graph->outputs.count;
+    size_t feed_count = td_plan_input_count(plan, plan->graph), result_count = plan->graph->outputs.count;
     for (size_t i = 0; i < result_count; i++) run->results[i] = (td_tensor){0};
     const td_tensor *few[FEW_FEEDS], **feeds = feed_count <= FEW_FEEDS ? few : calloc(feed_count, sizeof *feeds);
-    for (size_t i = 0; feeds && i < feed_count; i++) feeds[i] = &run->feeds[i];
+    for (size_t i = 0; feeds && i < feed_count; i++) feeds[i] = td_run_input(plan, run, i);
 
     td_execution execution = {td_runner_context(runner), plan, runner, run};
+    if (run->seed) execution.context.random = (td_random){run->seed};
     execution.context.deadline = run->deadline;
     execution.context.cancelled = run->cancelled;
     execution.context.memory_limit = run->memory_limit ? run->memory_limit : TD_DEFAULT_RUN_MEMORY;
@@ -51,6 +59,7 @@ bool td_plan_run(const td_plan *plan, td_runner *runner, td_run *run, td_error *
     td_arena_free(&execution.context.text);
     if (feeds != few) free(feeds);
 
+    run->working_bytes = execution.most_memory;
     run->writes = ok ? execution.writes.items : NULL;
     run->write_count = ok ? execution.writes.count : 0;
     if (ok) return true;

@@ -19,6 +19,7 @@ typedef struct {
     size_t override_count;
     uint64_t deadline;            /* by uv_hrtime; 0 for none */
     const atomic_bool *cancelled; /* may be NULL */
+    uint64_t seed;                /* for random ops; 0 for a fresh one */
     size_t memory_limit;          /* bytes; 0 for TD_DEFAULT_RUN_MEMORY */
     /* Optional: called after each step with the time that it took. A step with subgraphs reports their steps instead.
      */
@@ -32,6 +33,8 @@ typedef struct {
     size_t write_count;
     /* After success: any feeds of these shapes would have taken as long. */
     bool bounded;
+    /* After success: the most memory that its tensors took at once. */
+    size_t working_bytes;
 } td_run;
 
 #define TD_DEFAULT_RUN_MEMORY ((size_t)8 << 30)

@@ -4,6 +4,13 @@
 
 #define BINDING_CACHE_BYTES ((size_t)32 << 20)
 
+enum { PROOF_COUNT = 1024 };
+
+typedef struct {
+    uint64_t key;
+    td_batch_proof proof;
+} kept_proof;
+
 struct td_runner {
     td_team *team;
     td_random seeds;
@@ -12,6 +19,7 @@ struct td_runner {
     size_t binding_bytes;
     TD_VECTOR(int64_t) key;
     TD_VECTOR(td_storage *) frames; /* by depth */
+    kept_proof *proofs;
 };
 
 td_runner *td_runner_new(td_team *team) {
@@ -43,6 +51,8 @@ void td_runner_trim(td_runner *runner) {
     for (size_t i = 0; i < runner->frames.count; i++) td_storage_release(runner->frames.items[i]);
     TD_VECTOR_FREE(&runner->frames);
     TD_VECTOR_FREE(&runner->key);
+    free(runner->proofs);
+    runner->proofs = NULL;
 }
 
 void td_runner_free(td_runner *runner) {
@@ -56,14 +66,15 @@ td_context td_runner_context(td_runner *runner) {
 
 static bool write_key(td_runner *runner, const td_plan *plan, const td_graph *graph, const td_tensor *const *inputs,
                       td_slice *key) {
-    if (!TD_RESERVE(&runner->key, 2 + graph->inputs.count * (1 + TD_MAX_RANK))) return false;
+    size_t count = td_plan_input_count(plan, graph);
+    if (!TD_RESERVE(&runner->key, 2 + count * (1 + TD_MAX_RANK))) return false;
     int64_t *end = runner->key.items;
     *end++ = (int64_t)plan->id;
     *end++ = (intptr_t)graph;
-    for (size_t i = 0; i < graph->inputs.count; i++) {
-        if (!inputs[i]) continue;
-        int rank = inputs[i]->dtype == TD_SEQUENCE ? 0 : inputs[i]->shape.rank;
-        *end++ = rank * TD_DTYPE_COUNT + (int)inputs[i]->dtype;
+    for (size_t i = 0; i < count; i++) {
+        td_dtype dtype = inputs[i] ? inputs[i]->dtype : TD_NO_DTYPE;
+        int rank = !dtype || dtype == TD_SEQUENCE ? 0 : inputs[i]->shape.rank;
+        *end++ = rank * TD_DTYPE_COUNT + (int)dtype;
         for (int axis = 0; axis < rank; axis++) *end++ = inputs[i]->shape.dims[axis];
     }
     *key = (td_slice){(const char *)runner->key.items, (size_t)(end - runner->key.items) * sizeof *end};
@@ -103,4 +114,12 @@ void *td_runner_frame(td_runner *runner, size_t depth, size_t bytes) {
         if (!(*frame = td_storage_new(bytes))) return NULL;
     }
     return td_storage_data(*frame);
+}
+
+td_batch_proof *td_runner_proof(td_runner *runner, uint64_t key, bool *is_new) {
+    if (!runner->proofs && !(runner->proofs = calloc(PROOF_COUNT, sizeof *runner->proofs))) return NULL;
+    kept_proof *kept = &runner->proofs[key % PROOF_COUNT];
+    *is_new = kept->key != key;
+    kept->key = key;
+    return &kept->proof;
 }

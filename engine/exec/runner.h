@@ -1,6 +1,7 @@
 /* A runner's caches, and the state of the run in progress, as the files of the executor share them. */
 #pragma once
 
+#include "engine/exec/batch_proof.h"
 #include "engine/exec/binding.h"
 #include "engine/exec/run.h"
 
@@ -11,8 +12,9 @@ typedef struct {
     const td_run *run;
     const td_tensor *weights;
     TD_VECTOR(td_override) writes; /* sorted by slot */
-    size_t depth;                  /* of frames */
-    unsigned effort;               /* since the last look at the clock */
+    size_t most_memory;
+    size_t depth;    /* of frames */
+    unsigned effort; /* since the last look at the clock */
 } td_execution;
 
 /* A context with the runner's team and a fresh seed. */
@@ -22,6 +24,12 @@ td_binding *td_runner_bind(td_runner *runner, const td_plan *plan, const td_grap
                            const td_tensor *const *inputs, td_error *err);
 /* Memory for the frame at a depth, until that depth is next asked for. NULL when memory is short. */
 void *td_runner_frame(td_runner *runner, size_t depth, size_t bytes);
+
+/* The place of the proof for a key, until the next call. The caller fills in a new one. NULL when memory is short. */
+td_batch_proof *td_runner_proof(td_runner *runner, uint64_t key, bool *is_new);
+
+/* One of the td_plan_input_count tensors that the root graph is bound to. NULL for a variable that has no value. */
+const td_tensor *td_run_input(const td_plan *plan, const td_run *run, size_t index);
 
 /* Runs a binding. Each input that has its bit in `moved` gives up its reference. `outputs` hold owned tensors or none;
  * their storage may be reused, and they hold owned tensors or none afterwards, on failure too. */

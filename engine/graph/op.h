@@ -131,6 +131,8 @@ enum {
     /* Made by passes and importers; graph files cannot name it. */
     TD_OP_INTERNAL = 1 << 7,
     TD_OP_COMMUTES = 1 << 8,
+    /* Its I inputs give the shape of its output and nothing else (Expand), so they may hold the size of a batch. */
+    TD_OP_SIZED = 1 << 9,
 };
 
 /* Ops that the executor carries out itself. */
@@ -175,7 +177,8 @@ typedef struct td_op {
     /* NULL means that differentiating through the op is an error. */
     void (*grad)(td_grad *g);
     /* Whether each slice of `input` along `axis` affects only its own slice of the outputs, in order, whatever the
-     * number of slices. The proof finds the outputs' axes from their shapes. NULL means no. */
+     * number of slices. The proof (exec/batch_proof.h) finds the outputs' axes from their shapes. It looks at
+     * optimised graphs, so fused ops need a rule too; views need none. NULL means no. */
     bool (*batch)(const td_node *node, int input, int axis);
 } td_op;
 

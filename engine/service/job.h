@@ -17,6 +17,8 @@ typedef struct {
     td_slice model_name; /* variables are "{model_name}/{name}" in a scope */
     td_slice sequence;   /* a number is given in decimal */
     bool sequence_start, sequence_end;
+    uint64_t sequence_idle_ms; /* 0 for the default */
+    size_t max_sequences;      /* of this model; 0 for the default */
     bool has_expected_version; /* If-Match */
     uint64_t expected_version;
     td_slice idempotency_key;
@@ -34,7 +36,10 @@ struct td_job {
     /* Optional: does the work in place of one run of `query`, as training does. It is never batched or run inline.
      * `run` comes with the scope's overrides and the limits set; the job's writes are what it leaves in run->writes. */
     bool (*execute)(td_job *job, td_runner *runner, td_run *run, td_error *err);
-    bool execute_writes; /* it needs a scope, and its turn there */
+    bool execute_writes; /* it needs a scope and its turn there, and runs in the background */
+    /* Optional: as in td_run. Such a job is never batched. */
+    void (*observe)(void *observer, const td_node *node, uint64_t nanoseconds);
+    void *observer;
     /* Optional: turns the results into a reply, after a run that succeeded and before its commit. With an idempotency
      * key, what it puts in `reply` is committed too. If it fails, nothing is committed. */
     bool (*render)(td_job *job, td_slice *reply, td_error *err);
@@ -45,8 +50,10 @@ struct td_job {
     td_error error; /* code is TD_OK after success */
     bool has_scope_version;
     uint64_t scope_version;
-    bool replayed;    /* the idempotency key was known: nothing ran, and `replay` holds the first reply */
-    td_buffer replay; /* the caller frees it */
+    bool replayed;         /* the idempotency key was known: nothing ran, and `replay` holds the first reply */
+    td_buffer replay;      /* the caller frees it */
+    bool pinned_elsewhere; /* with TD_CONFLICT: the scope belongs to the version of the model whose hash is `pin` */
+    uint8_t pin[TD_MODEL_HASH_SIZE];
     uint64_t queue_ns, compute_ns;
     size_t batch_size; /* how many jobs ran together */
 
@@ -55,8 +62,9 @@ struct td_job {
     td_service *service;
     td_plan *plan;
     struct td_visit *visit; /* its stay in a scope */
-    atomic_bool cancelled;
-    uint64_t submitted;
+    atomic_bool visit_locked, cancelled, timed_out;
+    uint64_t submitted, signature;
+    size_t batch_limit;
 };
 
 typedef struct {
@@ -80,5 +88,5 @@ void td_service_submit(td_service *service, td_job *job, td_runner *runner);
 void td_service_continue(td_service *service, td_job *job, td_runner *runner);
 /* The client left, or (`reason` is TD_DEADLINE) the caller's timer for the deadline fired. A job that is waiting fails
  * at once, and one that is running stops at its next check. The caller must see to it that the job's memory is
- * still there; a job that is already done is left alone. */
+ * still there, and that `service` is set; a job that is already done is left alone. */
 void td_job_cancel(td_job *job, td_code reason);

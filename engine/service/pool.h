@@ -1,6 +1,9 @@
 /* The worker threads.
  *
- * Threads: any thread may post. Tasks start in the order of posting, background ones after the others. */
+ * Tasks of one group start in the order of posting, and groups take turns, so a long queue for one model does not hold
+ * up another. A worker with nothing to do lends itself to the others, through the team of their runners.
+ *
+ * Threads: any thread may post. */
 #pragma once
 
 #include "engine/base/list.h"
@@ -11,11 +14,15 @@ typedef struct td_pool td_pool;
 /* Embed one in whatever the work needs. It must stay put until `run` is called, which may free it. */
 typedef struct td_task {
     void (*run)(struct td_task *task, td_runner *runner);
-    bool background; /* long work, such as training or loading, that must not starve inference */
+    /* Long work, such as training. It has threads of its own at a lower priority, so it cannot starve inference. */
+    bool background;
+    /* Known to be short. While long tasks hold every worker, a spare thread runs it. */
+    bool quick;
+    const void *group;
+    uint64_t kind; /* tasks of one group and kind can be gathered; 0 for none */
 
     /* The pool's own. */
-    td_link link, group_link;
-    const void *group;
+    td_link turn, fellows;
     bool queued;
 } td_task;
 
@@ -25,4 +32,6 @@ void td_pool_free(td_pool *pool);
 void td_pool_post(td_pool *pool, td_task *task);
 /* Takes back a task that has not started. False if it has. */
 bool td_pool_withdraw(td_pool *pool, td_task *task);
+/* Takes up to `most` waiting tasks of the group and kind of `like`, leaving the other workers their share. */
+size_t td_pool_gather(td_pool *pool, const td_task *like, td_task **taken, size_t most);
 size_t td_pool_queue_length(const td_pool *pool);

@@ -238,6 +238,7 @@ TD_OP_FAMILY(resize) = {
     {.name = "Resize",
      .inputs = "T N? F? I?",
      .dtypes = TD_ELEMENTS,
+     .flags = TD_OP_SIZED,
      COMMON,
      .expand = resize_expand,
      .grad = resize_grad,

@@ -115,8 +115,8 @@ TD_OP_FAMILY(shape) = {
     {"Shape", "T", "I", TD_ELEMENTS, TD_OP_READS_SHAPE | TD_OP_ANY_RANK, .fields = TD_FIELDS(shape_attrs, shape_fields),
      .shape = shape_shape, .run = shape_run},
     {"Size", "T", "I", TD_ELEMENTS, TD_OP_READS_SHAPE | TD_OP_ANY_RANK, .shape = size_shape, .run = size_run},
-    {"ConstantOfShape", "I", "A", .fields = TD_FIELDS(fill_attrs, fill_fields), .types = fill_types,
-     .shape = fill_shape, .run = fill_run},
+    {"ConstantOfShape", "I", "A", .flags = TD_OP_SIZED, .fields = TD_FIELDS(fill_attrs, fill_fields),
+     .types = fill_types, .shape = fill_shape, .run = fill_run},
     {"Range", "T T T", "T", TD_WIDE_FLOATS | TD_SIGNED, .shape = range_shape, .run = range_run},
     {0},
 };
