@@ -87,7 +87,7 @@ static bool fill_table(const td_keys *keys, key_table *table, td_slice text, td_
         td_error_prefix(err, "TENSORD_API_KEY");
         return false;
     }
-    if (td_slice_starts_with(text, "\xEF\xBB\xBF")) text = (td_slice){text.data + 3, text.size - 3};
+    text = td_slice_without_mark(text);
     td_slice line;
     for (size_t number = 1; td_slice_split(&text, '\n', &line); number++) {
         if (add_line(keys, table, line, err)) continue;

@@ -97,7 +97,7 @@ void td_tensor_write_row(td_buffer *out, const char *key, const td_tensor *tenso
 
 void td_tensor_write_binary(td_buffer *out, const td_tensor *tensor, td_buffer *binary) {
     size_t before = binary->size;
-    td_binary_write(binary, tensor);
+    td_tensor_to_bytes(binary, tensor);
     td_json_begin(out, "parameters", '{');
     td_json_put_int(out, "binary_data_size", (int64_t)(binary->size - before));
     td_json_end(out, '}');

@@ -70,6 +70,15 @@ void td_json_put_int(td_buffer *out, const char *key, int64_t value) {
     if (at) keep(out, td_number_write_i64(at, value));
 }
 
+void td_json_put_int_text(td_buffer *out, const char *key, int64_t value) {
+    char *at = start_value(out, key, TD_NUMBER_ROOM + 2);
+    if (!at) return;
+    *at = '"';
+    at = td_number_write_i64(at + 1, value);
+    *at = '"';
+    keep(out, at + 1);
+}
+
 void td_json_put_double(td_buffer *out, const char *key, double value) {
     char *at = start_value(out, key, TD_NUMBER_ROOM);
     if (at) keep(out, td_number_write_f64(at, value));

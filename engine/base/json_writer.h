@@ -25,6 +25,8 @@ void td_json_put_slice(td_buffer *out, const char *key, td_slice value);
 /* NULL gives null. */
 void td_json_put_text(td_buffer *out, const char *key, const char *value);
 void td_json_put_int(td_buffer *out, const char *key, int64_t value);
+/* In quotes, as protocols spell versions and sizes. */
+void td_json_put_int_text(td_buffer *out, const char *key, int64_t value);
 void td_json_put_double(td_buffer *out, const char *key, double value);
 void td_json_put_bool(td_buffer *out, const char *key, bool value);
 void td_json_put_ints(td_buffer *out, const char *key, const int64_t *values, size_t count);

@@ -122,9 +122,8 @@ static bool read_fields(reader *in, td_pbtxt *message, int closing, int depth) {
 }
 
 const td_pbtxt *td_pbtxt_read(td_slice text, td_arena *arena, td_error *err) {
-    if (!text.data) text = td_slice_of("");
-    reader in = {text.data + (td_slice_starts_with(text, "\xEF\xBB\xBF") ? 3 : 0), text.data + text.size, 1, arena,
-                 err};
+    text = td_slice_without_mark(text.data ? text : td_slice_of(""));
+    reader in = {text.data, text.data + text.size, 1, arena, err};
     td_pbtxt *root = TD_ARENA_NEW(arena, td_pbtxt, 1);
     if (!(root || td_fail_memory(err))) return NULL;
     root->name = "the file";

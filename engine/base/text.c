@@ -71,6 +71,10 @@ bool td_base64_decode(td_buffer *out, td_slice text) {
     return bits < 6;
 }
 
+td_slice td_slice_without_mark(td_slice text) {
+    return td_slice_starts_with(text, "\xEF\xBB\xBF") ? (td_slice){text.data + 3, text.size - 3} : text;
+}
+
 td_slice td_slice_trim(td_slice text) {
     while (text.size && isspace((unsigned char)text.data[0])) text.data++, text.size--;
     while (text.size && isspace((unsigned char)text.data[text.size - 1])) text.size--;

@@ -18,6 +18,8 @@ void td_base64_encode(td_buffer *out, td_slice bytes);
 /* Takes the standard and the URL-safe alphabet, line breaks, and missing padding. False if `text` is not base64. */
 bool td_base64_decode(td_buffer *out, td_slice text);
 
+/* Without the byte order mark that Windows editors put first. */
+td_slice td_slice_without_mark(td_slice text);
 /* Without leading and trailing white space. */
 td_slice td_slice_trim(td_slice text);
 /* Takes what stands before the first `separator` off `rest`, or all of it. False once `rest` is used up. */

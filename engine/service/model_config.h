@@ -63,7 +63,7 @@ typedef struct {
 
 typedef struct {
     const td_pbtxt *fields; /* as read; NULL if the model has no configuration */
-    const char *platform, *default_filename, *signature;
+    const char *default_filename, *signature;
     int64_t max_batch_size;
     td_version_policy policy;
     td_config_ports inputs, outputs;
