@@ -153,17 +153,14 @@ void td_reply_result(td_exchange *exchange, bool ok, const td_error *err) {
         td_reply_error(exchange, err);
 }
 
-static td_buffer emptied(td_buffer buffer, bool keep) {
-    if (!keep || buffer.capacity > KEPT_BUFFER_BYTES) td_buffer_free(&buffer);
-    return (td_buffer){.data = buffer.data, .capacity = buffer.capacity};
-}
-
 void td_exchange_reset(td_exchange *exchange, bool keep_buffers) {
     td_arena_free(&exchange->arena);
+    td_buffer_clear(&exchange->reply_headers, keep_buffers ? KEPT_BUFFER_BYTES : 0);
+    td_buffer_clear(&exchange->reply, keep_buffers ? KEPT_BUFFER_BYTES : 0);
     *exchange = (td_exchange){
         .api = exchange->api,
         .send = exchange->send,
-        .reply_headers = emptied(exchange->reply_headers, keep_buffers),
-        .reply = emptied(exchange->reply, keep_buffers),
+        .reply_headers = exchange->reply_headers,
+        .reply = exchange->reply,
     };
 }

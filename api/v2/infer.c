@@ -268,7 +268,7 @@ static bool join_sequence(td_inference *inference, td_error *err) {
         return td_fail(
             err, TD_INVALID,
             "inference request to model '%s' must specify batch-size 1 due to requirements of sequence batcher", name);
-    access->sequence_idle_ns = (uint64_t)config->idle_microseconds * 1000;
+    access->sequence_idle_ms = td_divide_up((size_t)config->idle_microseconds, 1000);
     for (td_control_kind kind = 0; kind < TD_CONTROL_KINDS; kind++)
         if (config->controls[kind].name && !feed_control(inference, kind, err)) return false;
     return true;

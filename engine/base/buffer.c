@@ -45,3 +45,9 @@ void td_buffer_free(td_buffer *buffer) {
     free(buffer->data);
     *buffer = (td_buffer){0};
 }
+
+void td_buffer_clear(td_buffer *buffer, size_t kept) {
+    if (buffer->capacity > kept) td_buffer_free(buffer);
+    buffer->size = 0;
+    buffer->failed = false;
+}

@@ -1,0 +1,85 @@
+#include "server/backend.h"
+
+#include "server/machine.h"
+
+#include <uv.h>
+
+static bool bind_states(void *context, const char *name, td_model *model, td_error *err) {
+    (void)name;
+    td_backend *backend = context;
+    for (size_t i = 0; i < backend->options->states.count; i++) {
+        if (!td_state_binding_applies(&backend->bindings[i], model)) continue;
+        backend->bound[i] = true;
+        if (!td_model_bind_state(model, &backend->bindings[i], err)) return false;
+    }
+    return true;
+}
+
+static bool read_bindings(td_backend *backend, td_error *err) {
+    const td_option_list *states = &backend->options->states;
+    backend->bindings = TD_ARENA_NEW(&backend->arena, td_state_binding, states->count);
+    backend->bound = TD_ARENA_NEW(&backend->arena, bool, states->count);
+    if (!backend->bindings || !backend->bound) return td_fail_memory(err);
+    for (size_t i = 0; i < states->count; i++)
+        if (!td_state_binding_parse(td_slice_of(states->items[i]), &backend->bindings[i], err)) return false;
+    return true;
+}
+
+static bool open_access(td_access *access, const td_options *options, td_error *err) {
+    const char *admin_key = getenv("TENSORD_API_KEY");
+    if (admin_key && !*admin_key) admin_key = NULL;
+    *access = (td_access){NULL, options->allow_anonymous, options->allowed_hosts.items, options->allowed_hosts.count};
+    return !(options->keys || admin_key) || (access->keys = td_keys_new(options->keys, admin_key, err));
+}
+
+bool td_backend_open(td_backend *backend, const td_options *options, td_error *err) {
+    size_t memory = td_machine_memory();
+    *backend = (td_backend){.options = options, .threads = options->threads ? options->threads : td_machine_cpus()};
+    td_api *api = &backend->api;
+    api->limits = (td_api_limits){
+        .body_bytes = options->max_body,
+        .model_bytes = options->max_model,
+        .buffered_bytes = options->max_buffered ? options->max_buffered : memory / 4,
+        .queued = options->max_queue,
+        .run_nanoseconds = options->timeout,
+    };
+    api->default_scope = options->default_scope;
+    api->log_requests = options->log_requests;
+    uint64_t first_id = 0;
+    uv_random(NULL, NULL, &first_id, sizeof first_id, 0, NULL);
+    api->traffic.next_id = first_id;
+
+    td_service_options service = {
+        .threads = (int)backend->threads,
+        .max_queued_jobs = options->max_queue,
+        .run_memory = options->run_memory ? options->run_memory : TD_MIN(memory / 2, TD_DEFAULT_RUN_MEMORY),
+        .plan_options = options->precision ? TD_PLAN_BF16 : 0,
+        .no_batching = options->no_batching,
+    };
+    td_version_options versions = {bind_states, backend, service.plan_options};
+    if (!read_bindings(backend, err) || !open_access(&api->access, options, err) ||
+        !(api->registry = td_registry_new(&versions, err)))
+        return false;
+    for (size_t i = 0; i < options->paths.count; i++)
+        if (!td_registry_watch(api->registry, &(td_model_source){.path = options->paths.items[i]}, err)) return false;
+    return (api->service = td_service_new(&service, err)) && (api->loader = td_pool_new(1, err));
+}
+
+bool td_backend_load(td_backend *backend, const atomic_bool *stop, td_error *err) {
+    const td_options *options = backend->options;
+    if (!td_registry_start(backend->api.registry, stop, err)) return false;
+    for (size_t i = 0; i < options->states.count && options->paths.count && !*stop; i++)
+        if (!backend->bound[i])
+            return td_fail(err, TD_INVALID, "--state %s: no model has an input '%.*s'; `tensord inspect` lists them",
+                           options->states.items[i], TD_SLICE_ARGS(backend->bindings[i].input));
+    return true;
+}
+
+void td_backend_close(td_backend *backend) {
+    td_api *api = &backend->api;
+    if (api->loader) td_pool_free(api->loader);
+    if (api->service) td_service_free(api->service);
+    if (api->registry) td_registry_free(api->registry);
+    td_keys_free(api->access.keys);
+    td_arena_free(&backend->arena);
+}

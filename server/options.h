@@ -1,0 +1,40 @@
+/* The options of `tensord serve`, from the command line and from TENSORD_* variables.
+ *
+ * Ownership: their text is borrowed from argv and the environment, or is in the arena. */
+#pragma once
+
+#include "engine/base/arena.h"
+#include "engine/base/vector.h"
+
+#include <stdint.h>
+#include <stdio.h>
+
+typedef TD_VECTOR(const char *) td_option_list;
+
+/* What has no default is NULL or 0 until it is given. Times are in nanoseconds, and sizes in bytes. */
+typedef struct {
+    td_option_list paths;
+    const char *host;
+    size_t port, threads, loops;
+    const char *data, *store, *default_scope;
+    td_option_list states;
+    size_t precision; /* 1 for bf16 */
+    bool no_batching;
+    uint64_t poll;
+
+    const char *keys, *tls_cert, *tls_key;
+    bool allow_anonymous;
+    td_option_list allowed_hosts;
+
+    size_t max_body, max_model, max_buffered, max_connections, max_queue, run_memory;
+    uint64_t timeout, client_timeout, idle_timeout, drain_delay, drain_timeout;
+
+    size_t log_level, log_format; /* a td_log_level; 1 for JSON */
+    bool log_requests, help;
+    td_arena arena;
+} td_options;
+
+/* argv[0] is the command's name. Free the options either way. */
+bool td_options_read(td_options *options, int argc, char **argv, td_error *err);
+void td_options_free(td_options *options);
+void td_options_describe(FILE *out);
