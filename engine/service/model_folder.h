@@ -32,4 +32,4 @@ const char *td_folder_main_file(const char *folder, const char *filename, td_are
 /* Changes when a file does, or any file down to `depth` folders below a folder. */
 uint64_t td_path_fingerprint(const char *path, int depth);
 /* The same for all in a model's folder but its versions. */
-uint64_t td_folder_fingerprint_beside_versions(const char *folder);
+uint64_t td_folder_fingerprint_beside_versions(const char *path);
