@@ -22,6 +22,8 @@ struct td_variable {
     td_tensor initial; /* owned; "none" if reading it before an assignment is an error */
     bool trainable;
     bool frozen; /* it decides shapes, so it cannot be overridden */
+    /* Of a state that grows: the axis, as clients see it, that `type` and every value have moved to the front. */
+    int outer_axis;
     td_text_list collections;
 };
 

@@ -18,7 +18,6 @@ typedef struct {
     td_slice sequence;   /* a number is given in decimal */
     bool sequence_start, sequence_end;
     uint64_t sequence_idle_ms; /* 0 for the default */
-    size_t max_sequences;      /* of this model; 0 for the default */
     bool has_expected_version; /* If-Match */
     uint64_t expected_version;
     td_slice idempotency_key;

@@ -9,21 +9,10 @@
  * Threads:   one at a time, except that any thread may withdraw it between new and free. */
 #pragma once
 
+#include "engine/scope/status.h"
 #include "engine/service/job.h"
 
 typedef struct td_visit td_visit;
-
-typedef enum {
-    TD_VISIT_WAITING,
-    /* The snapshot is there: run. A commit gives this when another replica wrote first: nothing was stored and the
-     * visit has a new snapshot, so release the results, and plan, run, render and commit again. */
-    TD_VISIT_READY,
-    TD_VISIT_COMMITTED,
-    TD_VISIT_REPLAYED, /* the idempotency key is known: do not run, and answer with td_visit_take_replay */
-    TD_VISIT_FAILED,   /* the error is in the `err` that td_visit_new was given */
-} td_visit_status;
-
-typedef void td_visit_resume(void *context, td_visit_status status);
 
 /* Whether a job needs a visit at all. One that would write with no scope does, to be refused with the remedies. */
 static inline bool td_visit_needed(const td_job_access *access, bool writes) {

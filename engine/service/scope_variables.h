@@ -1,0 +1,23 @@
+/* A model's variables as a scope holds them: named "{model}/{variable}", and pinned to the model's hash. Pure. */
+#pragma once
+
+#include "engine/base/buffer.h"
+#include "engine/graph/model.h"
+#include "engine/store/table.h"
+
+/* Replaces what is in `out`, and gives it. Its data is NULL when memory is short. */
+td_slice td_scoped_name(td_buffer *out, td_slice model_name, td_slice variable_name);
+/* Divides a name at its first slash. False if it has none. */
+bool td_scoped_name_split(td_slice name, td_slice *model_name, td_slice *variable_name);
+
+/* The records of `table` that are under a model's name. */
+typedef struct {
+    td_record *const *items;
+    size_t count;
+} td_records;
+td_records td_records_under(const td_table *table, td_slice model_name);
+
+td_record_tag td_variable_tag(const td_model *model, const td_variable *variable);
+bool td_record_is_for(const td_record *record, const td_model *model);
+/* Whether a scope may hold `value`, as the engine lays it out, for the variable. */
+bool td_variable_accepts(const td_variable *variable, const td_tensor *value, td_error *err);
