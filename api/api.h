@@ -26,6 +26,8 @@ typedef struct {
 typedef struct td_api {
     td_service *service;
     td_registry *registry;
+    struct td_scopes *scopes;
+    struct td_uploads *uploads;
     td_pool *loader; /* one thread for loading models, so that a load never holds up inference */
     td_access access;
     td_api_limits limits;

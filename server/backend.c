@@ -1,5 +1,6 @@
 #include "server/backend.h"
 
+#include "engine/scope/scopes.h"
 #include "server/machine.h"
 
 #include <uv.h>
@@ -32,6 +33,22 @@ static bool open_access(td_access *access, const td_options *options, td_error *
     return !(options->keys || admin_key) || (access->keys = td_keys_new(options->keys, admin_key, err));
 }
 
+static td_scopes *open_scopes(td_backend *backend, size_t memory, td_error *err) {
+    enum { MILLISECOND = 1000000 };
+    const td_options *options = backend->options;
+    td_scopes_options scopes = {
+        .store = td_store_location(options->data, options->store, &backend->arena, err),
+        .default_scope = options->default_scope,
+        .quota = {(int64_t)options->max_scopes, (int64_t)options->max_tenant_bytes},
+        .cache_bytes = options->scope_cache,
+        .memory_bytes = options->max_state_memory ? options->max_state_memory : memory / 2,
+        .max_sequences = options->max_sequences,
+        .sequence_idle_ms = (int64_t)td_divide_up(options->sequence_idle, MILLISECOND),
+        .reply_ms = (int64_t)td_divide_up(options->idempotency_ttl, MILLISECOND),
+    };
+    return scopes.store ? td_scopes_new(&scopes, err) : NULL;
+}
+
 bool td_backend_open(td_backend *backend, const td_options *options, td_error *err) {
     size_t memory = td_machine_memory();
     *backend = (td_backend){.options = options, .threads = options->threads ? options->threads : td_machine_cpus()};
@@ -62,6 +79,7 @@ bool td_backend_open(td_backend *backend, const td_options *options, td_error *e
         return false;
     for (size_t i = 0; i < options->paths.count; i++)
         if (!td_registry_watch(api->registry, &(td_model_source){.path = options->paths.items[i]}, err)) return false;
+    if (!(service.scopes = api->scopes = open_scopes(backend, memory, err))) return false;
     return (api->service = td_service_new(&service, err)) && (api->loader = td_pool_new(1, err));
 }
 
@@ -78,6 +96,7 @@ bool td_backend_load(td_backend *backend, const atomic_bool *stop, td_error *err
 void td_backend_close(td_backend *backend) {
     td_api *api = &backend->api;
     if (api->loader) td_pool_free(api->loader);
+    td_scopes_free(api->scopes);
     if (api->service) td_service_free(api->service);
     if (api->registry) td_registry_free(api->registry);
     td_keys_free(api->access.keys);

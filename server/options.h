@@ -18,6 +18,8 @@ typedef struct {
     size_t port, threads, loops;
     const char *data, *store, *default_scope;
     td_option_list states;
+    size_t scope_cache, max_scopes, max_tenant_bytes, max_state_memory, max_sequences;
+    uint64_t sequence_idle, idempotency_ttl;
     size_t precision; /* 1 for bf16 */
     bool no_batching;
     uint64_t poll;

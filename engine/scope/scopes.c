@@ -1,9 +1,8 @@
 /* Starting and stopping the tree, and errands. */
+#include "engine/base/text.h"
 #include "engine/scope/tree.h"
 
 #include <uv.h>
-
-#define DEFAULT_TO(field, value) ((field) = (field) ? (field) : (value))
 
 int64_t td_scopes_now(void) {
     struct timespec now;
@@ -11,14 +10,10 @@ int64_t td_scopes_now(void) {
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-static void fill_in_defaults(td_scopes_options *options) {
-    DEFAULT_TO(options->quota.scopes, 10000000);
-    DEFAULT_TO(options->quota.bytes, INT64_C(64) << 30);
-    DEFAULT_TO(options->cache_bytes, (size_t)256 << 20);
-    DEFAULT_TO(options->memory_bytes, (size_t)4 << 30);
-    DEFAULT_TO(options->max_sequences, 100000);
-    DEFAULT_TO(options->sequence_idle_ms, 60000);
-    DEFAULT_TO(options->reply_ms, INT64_C(24) * 3600 * 1000);
+bool td_scope_id_check(td_slice id, td_error *err) {
+    return (id.size && id.size <= TD_MAX_SCOPE_ID && td_utf8_valid(id)) ||
+           td_fail(err, TD_INVALID, "a scope's id is UTF-8 text of 1 to %d bytes, and this one has %zu",
+                   TD_MAX_SCOPE_ID, id.size);
 }
 
 static void destroy(td_scopes *scopes) {
@@ -43,13 +38,13 @@ static void initialise(td_scopes *scopes) {
 }
 
 td_scopes *td_scopes_new(const td_scopes_options *options, td_error *err) {
+    if (options->default_scope && !td_scope_id_check(td_slice_of(options->default_scope), err)) return NULL;
     td_scopes *scopes = calloc(1, sizeof *scopes);
     if (!scopes) {
         (void)td_fail_memory(err);
         return NULL;
     }
     scopes->options = *options;
-    fill_in_defaults(&scopes->options);
     initialise(scopes);
     if ((scopes->store = td_store_open(options->store, scopes->options.quota, err))) {
         scopes->shared = td_store_is_shared(scopes->store);

@@ -15,7 +15,7 @@ enum {
     TD_MAX_VARIABLE_NAME = 2048,
 };
 
-/* A 0 stands for the default. The text must outlast the tree. */
+/* The text must outlast the tree. */
 typedef struct {
     const char *store;         /* a folder, or a PostgreSQL URI */
     const char *default_scope; /* may be NULL; each tenant's is made when it is first used */
@@ -23,7 +23,7 @@ typedef struct {
     size_t cache_bytes;        /* of durable scopes in memory; past it, the coldest leave */
     size_t memory_bytes;       /* of all scopes and sequences that are kept in memory alone */
     size_t max_sequences;      /* open at once, for each tenant */
-    int64_t sequence_idle_ms;  /* where the model's configuration does not say */
+    int64_t sequence_idle_ms;  /* where the model's configuration does not say; 0 for never */
     int64_t reply_ms;          /* how long an idempotency key is remembered */
 } td_scopes_options;
 
@@ -33,6 +33,7 @@ void td_scopes_free(td_scopes *scopes);
 /* Whether other replicas use the same store. */
 bool td_scopes_shared(const td_scopes *scopes);
 
+bool td_scope_id_check(td_slice id, td_error *err);
 /* Milliseconds since 1970. */
 int64_t td_scopes_now(void);
 

@@ -108,7 +108,7 @@ void td_fail_no_scope(td_error *err, td_slice id);
 
 /* ---- keeper.c and refresh.c: the store's thread ---- */
 
-void *td_keeper_main(void *scopes);
+void *td_keeper_main(void *argument);
 /* Adds `link` to one of the three queues. */
 void td_keeper_queue(td_scopes *scopes, td_link *queue, td_link *link);
 

@@ -16,7 +16,7 @@ static const table_copy models = COPY("models", "bib", "$1, $2, $3");
 static const table_copy blobs = COPY("blobs", "b", "$1");
 static const table_copy contents[] = {
     COPY("blob_parts", "bib", "$1, $2, $3"),
-    COPY("variables", "ibbiibibiib", "$1, $2, $3, $4, $5, $6, $7, nullif($8, substr($8, 1, 0)), $9, $10, $11"),
+    COPY("variables", "ibbiibibiib", "$1, $2, $3, $4, $5, $6, $7, " BYTES_OR_NULL("$8") ", $9, $10, $11"),
     COPY("blocks", "ibiib", "$1, $2, $3, $4, $5"),
     COPY("replies", "ibbiiiib", "$1, $2, $3, $4, $5, $6, $7, $8"),
     COPY("tenants", "bii", "$1, $2, $3"),

@@ -9,6 +9,9 @@ struct td_store {
     td_quota quota;
 };
 
+/* For SQL text: a parameter, or NULL where it is empty. */
+#define BYTES_OR_NULL(parameter) "CASE WHEN length(" parameter ") > 0 THEN " parameter " END"
+
 /* These work inside the caller's transaction. One that yields false has rolled it back. */
 
 /* Stores `contents`, whose digest is given, unless they are there already. Either way they stay until the commit. */

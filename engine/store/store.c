@@ -18,6 +18,20 @@ bool td_store_is_address(const char *where) {
     return td_slice_starts_with(text, "postgresql://") || td_slice_starts_with(text, "postgres://");
 }
 
+const char *td_store_location(const char *folder, const char *address, td_arena *arena, td_error *err) {
+    const char *data_home = getenv("XDG_DATA_HOME"), *home = getenv("HOME"), *where = NULL;
+    if (address && !td_store_is_address(address))
+        td_error_set(err, TD_INVALID, "--store takes an address that starts with postgresql://; a folder is --data");
+    else if (address || folder)
+        where = address ? address : folder;
+    else if (!(data_home && *data_home) && !(home && *home))
+        td_error_set(err, TD_INVALID, "neither XDG_DATA_HOME nor HOME is set, so give --data a folder for the store");
+    else if (!(where = data_home && *data_home ? td_arena_printf(arena, "%s/tensord", data_home)
+                                               : td_arena_printf(arena, "%s/.local/share/tensord", home)))
+        (void)td_fail_memory(err);
+    return where;
+}
+
 td_store *td_store_open(const char *where, td_quota quota, td_error *err) {
     td_store *store = calloc(1, sizeof *store);
     if (!store) {

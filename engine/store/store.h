@@ -20,6 +20,8 @@ bool td_quota_allows(td_quota quota, td_quota used, td_quota cost, const char *w
 
 /* Whether `where` is a PostgreSQL URI. Anything else is a folder. */
 bool td_store_is_address(const char *where);
+/* Where --data and --store say that it is. With neither, that is under the XDG data folder. NULL on failure. */
+const char *td_store_location(const char *folder, const char *address, td_arena *arena, td_error *err);
 /* Makes or migrates it. One that is damaged, foreign, too new or in use is refused and left as it is. */
 td_store *td_store_open(const char *where, td_quota quota, td_error *err);
 void td_store_close(td_store *store);

@@ -59,11 +59,11 @@ static void write_blocks(td_sql *sql, td_sql_value scope, td_sql_value name, con
 }
 
 static void write_row(td_sql *sql, td_sql_value scope, const image *after, bool exists) {
-    static const td_statement insert = {"INSERT INTO tensord_variables VALUES ($1, $2, $3, $4, $5, $6, $7, nullif($8, "
-                                        "substr($8, 1, 0)), $9, $10, $11)"};
+    static const td_statement insert = {
+        "INSERT INTO tensord_variables VALUES ($1, $2, $3, $4, $5, $6, $7, " BYTES_OR_NULL("$8") ", $9, $10, $11)"};
     static const td_statement update = {
         "UPDATE tensord_variables SET model = $3, flags = $4, dtype = $5, shape = $6, outer_axis = $7,"
-        " sheet = nullif($8, substr($8, 1, 0)), size = $9, checksum = $10, data = $11 WHERE scope = $1 AND name = $2"};
+        " sheet = " BYTES_OR_NULL("$8") ", size = $9, checksum = $10, data = $11 WHERE scope = $1 AND name = $2"};
     const td_record *record = after->record;
     const td_shape *shape = &record->value.shape;
     td_slice dims = {(const char *)shape->dims, (size_t)shape->rank * sizeof(int64_t)};
