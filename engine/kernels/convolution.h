@@ -17,6 +17,9 @@ typedef struct {
 
 enum { TD_WINOGRAD_CHANNELS = 16 };
 
+/* The best `winograd_tile` for such a filter on images of `pixels`, which is 0 if it is not known. */
+size_t td_winograd_choose(size_t input_channels, size_t output_channels, size_t pixels);
+
 static inline bool td_filter_is_depthwise(const td_filter *filter) {
     return filter->groups > 1 && filter->input_channels == filter->groups && filter->output_channels == filter->groups;
 }

@@ -10,6 +10,13 @@ enum { MAX_SPAN = 6, LINE_FLOATS = TD_ALIGNMENT / sizeof(float) };
 /* A block of tiles should stay in L2, yet be enough of them to pay for reading the weights. */
 enum { BLOCK_BYTES = 256 * 1024, MIN_BLOCK_TILES = 30, TILE_MULTIPLE = 6 };
 
+size_t td_winograd_choose(size_t input_channels, size_t output_channels, size_t pixels) {
+    size_t pairs = input_channels * output_channels;
+    if (TD_MIN(input_channels, output_channels) < TD_WINOGRAD_CHANNELS) return 0;
+    if (pairs <= 128 * 128 || pixels >= 24 * 24) return 4;
+    return pairs <= 256 * 256 || pixels >= 12 * 12 ? 2 : 0;
+}
+
 static size_t span_of(const td_filter *filter) { return filter->winograd_tile + 2; }
 
 static size_t matrix_floats(const td_kernels *kernels, const td_filter *filter) {

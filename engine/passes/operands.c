@@ -1,5 +1,7 @@
 #include "engine/passes/operands.h"
 
+#include "engine/ops/support/attrs.h"
+
 #include <math.h>
 
 /* Patterns look this far back at most, which keeps a pass linear on long chains. */
@@ -96,11 +98,5 @@ td_attr td_order_attr(const char *name, const td_transposed *operand) {
 }
 
 td_value *td_emit_changed(const td_node *node, td_values inputs, td_attrs changes) {
-    td_attr *attrs = TD_ARENA_NEW(td_graph_arena(node->graph), td_attr, node->given.count + changes.count);
-    if (!attrs) return td_graph_fail_memory(node->graph);
-    size_t count = 0;
-    for (size_t i = 0; i < changes.count; i++) attrs[count++] = changes.items[i];
-    for (size_t i = 0; i < node->given.count; i++)
-        if (!td_attrs_find(changes, node->given.items[i].name)) attrs[count++] = node->given.items[i];
-    return td_emit(node->graph, node->op->name, inputs, (td_attrs){attrs, count});
+    return td_emit(node->graph, node->op->name, inputs, td_attrs_changed(node->graph, node->given, changes));
 }

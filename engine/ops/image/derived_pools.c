@@ -1,6 +1,7 @@
 /* The pools that are made of other ops, which gives them their gradients, batch rules and layouts. */
 #include "engine/ops/image/axes.h"
 #include "engine/ops/image/sliding.h"
+#include "engine/ops/support/attrs.h"
 #include "engine/ops/support/build.h"
 
 static td_value *reduce_planes(td_graph *graph, const char *op, td_value *x) {

@@ -56,7 +56,3 @@ td_shape td_shape_of_list(td_int_list list);
  * result's shape in `y`. If `transposed`, the geometry is that of the convolution that takes `y` to `x`. */
 bool td_convolution_infer(const td_sliding_attrs *attrs, bool transposed, const td_shape *x, const td_shape *weights,
                           const td_tensor *bias, td_convolution *convolution, td_shape *y, td_error *err);
-
-/* `given` with `changes` added, each in place of any that has its name. The result lasts as long as the graph. */
-td_attrs td_attrs_changed(td_graph *graph, td_attrs given, td_attrs changes);
-td_attrs td_attrs_without(td_graph *graph, td_attrs given, const char *name);
