@@ -144,16 +144,26 @@ def test_placement(check_onnx):
     net = Network()
     for case in range(18):
         rank = 2 + case % 2
-        size, block, strides = (np.array(net.integers(rank, *span)) for span in ((4, 8), (1, 3), (1, 2)))
-        positions = np.prod((size + 1 - block) // strides + 1)
-        # Past two axes, ONNX Runtime gets only the first image right.
-        columns = net.feed(net.normal(4 - rank, 3 * block.prod(), positions))
-        net.fetch(net.Col2Im(columns, size, block, strides=strides.tolist(), pads=[1] * rank + [0] * rank))
-        x = net.image(2, 3, *(2 * size))
+        x = net.image(2, 3, *(2 * half for half in net.integers(rank, 2, 6)))
         halving = {"kernel_shape": [2] * rank, "strides": [2] * rank}
         net.fetch(net.MaxUnpool(*net.MaxPool(x, outputs=2, **halving), **halving))
         net.fetch(net.CenterCropPad(x, np.array(net.integers(2, 1, 12)), axes=[-1, 1]))
     check_onnx(net.model(), net.feeds)
+
+
+def check_with_onnx_reference(run_onnx, net):
+    expected = ReferenceEvaluator(net.model()).run(None, net.feeds)
+    oracle.assert_outputs_close(run_onnx(net.model(), net.feeds), dict(zip(net.outputs, expected, strict=True)))
+
+
+def test_col2im(run_onnx):
+    # ONNX Runtime is right only in two dimensions.
+    net = Network()
+    for rank in (1, 2, 3) * 3:
+        size, block, strides = (np.array(net.integers(rank, *span)) for span in ((3, 5), (1, 3), (1, 2)))
+        columns = net.feed(net.normal(2, 2 * block.prod(), np.prod((size + 1 - block) // strides + 1)))
+        net.fetch(net.Col2Im(columns, size, block, strides=strides.tolist(), pads=[1] * rank + [0] * rank))
+    check_with_onnx_reference(run_onnx, net)
 
 
 def test_deform_conv(run_onnx):
@@ -164,8 +174,7 @@ def test_deform_conv(run_onnx):
         attributes = {"group": groups, "offset_group": offset_groups, "strides": [2, 1], "pads": [1, 0, 1, 0]}
         weights = net.normal(2, 4 // groups, 2, 3)
         net.fetch(net.DeformConv(net.image(2, 4, 5, 5), weights, offset, net.normal(2), mask, **attributes))
-    expected = ReferenceEvaluator(net.model()).run(None, net.feeds)
-    oracle.assert_outputs_close(run_onnx(net.model(), net.feeds), dict(zip(net.outputs, expected, strict=True)))
+    check_with_onnx_reference(run_onnx, net)
 
 
 def test_an_empty_batch_gives_an_empty_result(run_onnx):
