@@ -76,15 +76,15 @@ void td_describe_model(td_buffer *out, const td_model *model, const td_signature
     td_json_end(out, ']');
 }
 
-void td_describe_profile(td_buffer *out, const td_profile *profile, size_t runs) {
+void td_describe_profile(td_buffer *out, const td_profile *profile) {
     td_json_begin(out, "steps", '[');
     for (size_t i = 0; i < profile->steps.count; i++) {
         const td_step_time *step = profile->steps.items[i];
         td_json_begin(out, NULL, '{');
         td_json_put_text(out, "op", step->node->op->name);
         td_json_put_text(out, "origin", step->node->origin);
-        td_json_put_double(out, "calls", (double)step->calls / (double)runs);
-        td_json_put_double(out, "microseconds", (double)step->nanoseconds / (double)runs / 1e3);
+        td_json_put_int(out, "calls", (int64_t)step->calls);
+        td_json_put_double(out, "microseconds", (double)step->nanoseconds / 1e3);
         td_json_end(out, '}');
     }
     td_json_end(out, ']');

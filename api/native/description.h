@@ -11,5 +11,5 @@ const char *td_variable_kind_name(td_variable_kind kind);
 
 /* The format, signatures and variables. "inputs" and "outputs" are those of `signature`. */
 void td_describe_model(td_buffer *out, const td_model *model, const td_signature *signature);
-/* "steps", with each one's mean over `runs`. */
-void td_describe_profile(td_buffer *out, const td_profile *profile, size_t runs);
+/* "steps", in the order in which they first ran. */
+void td_describe_profile(td_buffer *out, const td_profile *profile);

@@ -118,8 +118,10 @@ typedef struct {
 static bool refuse_cycle(const td_dataflow *flow, const visit *path, size_t depth, size_t item, td_error *err) {
     enum { MOST_SHOWN = 6 };
     refuse(flow, item, err, "it is on a cycle that passes through no NextIteration");
+    if (path[depth - 1].item == item) return false;
     for (size_t shown = 0; path[depth - 1].item != item && shown < MOST_SHOWN; shown++)
-        td_error_append(err, "%s %s", shown ? "," : ", with", origin_of(flow, path[--depth].item));
+        td_error_append(err, "%s %s", shown ? ", then" : ": it feeds", origin_of(flow, path[--depth].item));
+    td_error_append(err, path[depth - 1].item == item ? ", then itself" : ", and so on");
     return false;
 }
 

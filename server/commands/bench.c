@@ -3,16 +3,10 @@
 #include "engine/base/text.h"
 #include "server/commands/bench_report.h"
 #include "server/commands/commands.h"
-#include "server/commands/progress.h"
-#include "server/commands/trial.h"
 
 #include <uv.h>
 
-enum { FEWEST_RUNS = 3, MOST_SAMPLES = 1 << 22, DEFAULT_STEPS = 10, LONGEST_SECONDS = 86400 };
-
-/* Of the timed period. */
-#define WARM_UP_SHARE 0.1
-#define PROFILE_SHARE 0.25
+enum { DEFAULT_STEPS = 10, LONGEST_SECONDS = 86400 };
 
 static const char help[] =
     "Usage: tensord bench MODEL [OPTION]...\n"
@@ -115,34 +109,6 @@ static bool read_seconds(const td_invocation *invocation, double *seconds, td_er
            td_fail(err, TD_INVALID, "--seconds takes a number above 0 and up to a day, not '%s'", argument->value);
 }
 
-/* Runs for `seconds`, and at least `fewest` times. The measures' samples are those of these runs. */
-static bool repeat(td_trial *trial, td_runner *runner, td_run run, double seconds, size_t fewest, td_measures *measures,
-                   td_error *err) {
-    measures->samples.count = 0;
-    for (uint64_t now = uv_hrtime(), end = now + (uint64_t)(seconds * 1e9);
-         measures->samples.count < fewest || (now < end && measures->samples.count < MOST_SAMPLES);) {
-        uint64_t start = now;
-        if (!td_trial_run(trial, runner, run, err)) return false;
-        now = uv_hrtime();
-        if (!TD_PUSH(&measures->samples, now - start)) return td_fail_memory(err);
-    }
-    return true;
-}
-
-static bool measure(td_trial *trial, td_runner *runner, void *context, td_error *err) {
-    td_measures *measures = context;
-    double seconds = measures->seconds;
-    td_run observed = {.observe = td_profile_observe, .observer = &measures->profile};
-    td_progress *progress = td_progress_start("timing", seconds * (1 + WARM_UP_SHARE + PROFILE_SHARE));
-    bool ok = repeat(trial, runner, (td_run){0}, seconds * WARM_UP_SHARE, 1, measures, err);
-    if (ok) measures->first_run = measures->samples.items[0];
-    ok = ok && repeat(trial, runner, observed, seconds * PROFILE_SHARE, 1, measures, err);
-    measures->profiled_runs = measures->samples.count;
-    ok = ok && repeat(trial, runner, (td_run){0}, seconds, FEWEST_RUNS, measures, err);
-    td_progress_stop(progress);
-    return ok && (!measures->profile.failed || td_fail_memory(err));
-}
-
 static bool act(td_invocation *invocation, td_error *err) {
     td_trial trial;
     td_measures measures = {.seconds = 2};
@@ -153,13 +119,12 @@ static bool act(td_invocation *invocation, td_error *err) {
     uint64_t start = uv_hrtime();
     ok = ok && td_trial_compile(&trial, err);
     measures.compile = uv_hrtime() - start;
-    ok = ok && td_trial_work_on(&trial, measure, &measures, err);
+    ok = ok && td_trial_work_on(&trial, td_measure, &measures, err);
     if (ok && td_invocation_find(invocation, 'j'))
         td_report_json(&invocation->out, &trial, &measures);
     else if (ok)
         td_report_text(&invocation->out, &trial, &measures, (size_t)steps);
-    td_profile_free(&measures.profile);
-    TD_VECTOR_FREE(&measures.samples);
+    td_measures_free(&measures);
     td_trial_free(&trial);
     return ok;
 }

@@ -14,23 +14,13 @@ static const struct {
     double share;
 } quantiles[] = {{"min", 0}, {"p50", 0.5}, {"p90", 0.9}, {"p99", 0.99}};
 
-#define QUANTILE_COUNT (sizeof quantiles / sizeof *quantiles)
-
-static int ascending(const void *left, const void *right) {
-    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
-}
-
 static int slowest_first(const void *left, const void *right) {
-    return ascending(&(*(td_step_time *const *)right)->nanoseconds, &(*(td_step_time *const *)left)->nanoseconds);
+    const td_step_time *a = *(td_step_time *const *)left, *b = *(td_step_time *const *)right;
+    return (a->nanoseconds < b->nanoseconds) - (a->nanoseconds > b->nanoseconds);
 }
 
-static void sort_samples(td_measures *measures) {
-    qsort(measures->samples.items, measures->samples.count, sizeof(uint64_t), ascending);
-}
-
-static double quantile(const td_measures *measures, double share) {
-    return (double)measures->samples.items[(size_t)(share * (double)measures->samples.count)];
+static double quantile(const td_measures *measures, size_t index) {
+    return (double)td_samples_quantile(&measures->runs, quantiles[index].share);
 }
 
 typedef struct {
@@ -50,7 +40,7 @@ static duration_text duration(double nanoseconds) {
 static void add_time(td_table *table, const td_measures *measures, uint64_t nanoseconds) {
     uint64_t total = measures->profile.nanoseconds;
     td_table_cell(table, "%.1f%%", total ? 100 * (double)nanoseconds / (double)total : 0);
-    td_table_cell(table, "%s", duration((double)nanoseconds / (double)measures->profiled_runs).text);
+    td_table_cell(table, "%s", duration((double)nanoseconds).text);
 }
 
 static void write_ops(td_buffer *out, const td_measures *measures) {
@@ -107,29 +97,27 @@ void td_report_text(td_buffer *out, const td_trial *trial, td_measures *measures
     if (trial->feeds.count) td_buffer_text(out, "Feeds\n");
     td_table_flush(&table, "ll", out);
 
-    sort_samples(measures);
     td_buffer_printf(out, "\n%zu runs on %" PRId64 " thread%s with %s kernels; planning took %s and the first run %s\n",
-                     measures->samples.count, trial->threads, trial->threads == 1 ? "" : "s", td_kernels_get()->name,
+                     measures->runs.count, trial->threads, trial->threads == 1 ? "" : "s", td_kernels_get()->name,
                      duration((double)measures->compile).text, duration((double)measures->first_run).text);
-    for (size_t i = 0; i < QUANTILE_COUNT; i++)
-        td_buffer_printf(out, "  %s %s", quantiles[i].name, duration(quantile(measures, quantiles[i].share)).text);
+    for (size_t i = 0; i < TD_COUNT_OF(quantiles); i++)
+        td_buffer_printf(out, "  %s %s", quantiles[i].name, duration(quantile(measures, i)).text);
     td_buffer_char(out, '\n');
     write_ops(out, measures);
     write_steps(out, measures, most_steps);
 }
 
-void td_report_json(td_buffer *out, const td_trial *trial, td_measures *measures) {
-    sort_samples(measures);
+void td_report_json(td_buffer *out, const td_trial *trial, const td_measures *measures) {
     td_json_begin(out, NULL, '{');
     td_json_put_text(out, "kernels", td_kernels_get()->name);
     td_json_put_int(out, "threads", trial->threads);
-    td_json_put_int(out, "runs", (int64_t)measures->samples.count);
+    td_json_put_int(out, "runs", (int64_t)measures->runs.count);
     td_json_begin(out, "microseconds", '{');
     td_json_put_double(out, "planning", (double)measures->compile / 1e3);
     td_json_put_double(out, "first_run", (double)measures->first_run / 1e3);
-    for (size_t i = 0; i < QUANTILE_COUNT; i++)
-        td_json_put_double(out, quantiles[i].name, quantile(measures, quantiles[i].share) / 1e3);
+    for (size_t i = 0; i < TD_COUNT_OF(quantiles); i++)
+        td_json_put_double(out, quantiles[i].name, quantile(measures, i) / 1e3);
     td_json_end(out, '}');
-    td_describe_profile(out, &measures->profile, measures->profiled_runs);
+    td_describe_profile(out, &measures->profile);
     td_buffer_text(out, "}\n");
 }
