@@ -3,6 +3,7 @@ project(tensord VERSION 0.1.0 LANGUAGES C)
 
 option(TD_WERROR "Treat warnings as errors" OFF)
 option(TD_TESTS "Build the unit tests (needs Criterion)" OFF)
+option(TD_FUZZ "Build the fuzz targets (needs Clang)" OFF)
 set(TD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -29,6 +30,11 @@ target_compile_options(tensord_options INTERFACE
 if(TD_SANITIZE)
   target_compile_options(tensord_options INTERFACE -O1 -g1 -fsanitize=${TD_SANITIZE} -fno-omit-frame-pointer)
   target_link_options(tensord_options INTERFACE -fsanitize=${TD_SANITIZE})
+endif()
+# Kernels get no coverage: their branches are on sizes, and tracing them would slow every run that a target makes.
+if(TD_FUZZ)
+  target_compile_options(tensord_options INTERFACE
+    $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,STATIC_LIBRARY>:-fsanitize=fuzzer-no-link>)
 endif()
 
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS engine/*.c)
@@ -57,4 +63,10 @@ if(TD_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/engine/*.c tests/api/*.c tests/server/*.c tests/support/*.c)
   add_executable(unit_tests ${test_sources})
   target_link_libraries(unit_tests PRIVATE tensord_server PkgConfig::CRITERION)
+endif()
+
+if(TD_FUZZ)
+  file(GLOB fuzz_sources CONFIGURE_DEPENDS tests/fuzz/*.c)
+  add_executable(fuzz ${fuzz_sources} tests/support/local.c)
+  target_link_libraries(fuzz PRIVATE tensord_server -fsanitize=fuzzer)
 endif()

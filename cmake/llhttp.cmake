@@ -22,3 +22,4 @@ add_library(tensord_llhttp STATIC ${LLHTTP_SOURCES}/llhttp.c ${LLHTTP_SOURCES}/a
 target_include_directories(tensord_llhttp SYSTEM PUBLIC ${LLHTTP_HEADERS})
 # llhttp 8 accepts broken framing unless it is built strict.
 target_compile_definitions(tensord_llhttp PUBLIC LLHTTP_STRICT_MODE=1)
+target_compile_options(tensord_llhttp PRIVATE $<$<BOOL:${TD_FUZZ}>:-fsanitize=fuzzer-no-link>)

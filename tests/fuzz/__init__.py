@@ -1,0 +1,1 @@
+"""Fuzzing with libFuzzer. `python -m tests.fuzz --help` says how."""
