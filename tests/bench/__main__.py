@@ -1,7 +1,9 @@
 """Compares tensord with its peers in one run, and prints Markdown tables."""
 
 import argparse
+import os
 import sys
+import time
 import traceback
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -17,9 +19,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", default=["served"], help="groups, names or globs (default: served)")
     parser.add_argument("--list", action="store_true", help="list the scenarios")
     parser.add_argument("--quick", action="store_true", help="one short round, on one core only")
-    parser.add_argument("--seconds", type=float, help="of one round (default 3, or 2 with --quick)")
+    parser.add_argument("--seconds", type=float, default=2, help="of one round (default 2)")
     parser.add_argument("--rounds", type=int, help="for each contender (default 2, or 1 with --quick)")
-    parser.add_argument("--peer", action="append", default=[], choices=REAL_SERVERS, help="install and try it too")
+    parser.add_argument("--peer", action="append", default=[], choices=[*REAL_SERVERS, "all"], help="try it too")
+    parser.add_argument("--avx2", action="store_true", help="hold tensord and OpenVINO to AVX2")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the first table as .svg or .png")
     return parser.parse_args()
 
@@ -36,12 +39,14 @@ def main() -> int:
             sys.exit(f"no scenario matches {pattern}; --list shows them")
         chosen += [name for name in matches if name not in chosen]
 
-    seconds, rounds = (2, 1) if arguments.quick else (3, 2)
-    settings = Settings(arguments.seconds or seconds, arguments.rounds or rounds, arguments.quick, (*arguments.peer,))
+    if arguments.avx2:
+        os.environ.update(TENSORD_ISA="avx2", ONEDNN_MAX_CPU_ISA="AVX2")
+    peers = REAL_SERVERS if "all" in arguments.peer else arguments.peer
+    settings = Settings(arguments.seconds, arguments.rounds or 2 - arguments.quick, arguments.quick, (*peers,))
     rows: list[Row] = []
-    failed = False
+    failed, started = False, time.monotonic()
     for number, name in enumerate(chosen, 1):
-        note(f"[{number}/{len(chosen)}] {name}")
+        note(f"[{number}/{len(chosen)}, {time.monotonic() - started:.0f} s] {name}")
         try:
             for row in scenarios[name](settings):
                 rows.append(row)
@@ -51,6 +56,9 @@ def main() -> int:
         except Exception:
             note(traceback.format_exc())
             failed = True
+        except KeyboardInterrupt:
+            failed = True
+            break
     print(report.markdown(rows))
     if arguments.chart:
         report.draw_chart(rows, arguments.chart)

@@ -104,5 +104,7 @@ def _compare(
             time.sleep(0.1 if threads > 1 else 0)
     best = {engine: min(values) for engine, values in times.items()}
     table = f"Engine alone, {threads} thread{'s' * (threads > 1)}"
+    if isa := os.environ.get("TENSORD_ISA"):
+        table += f"; {isa}, though ONNX Runtime uses all that the CPU has"
     ratio = min(best[engine] for engine in peers) / best["tensord"]
     return Row(table, name, {f"{engine}, µs": value for engine, value in best.items()}, ratio)

@@ -29,16 +29,16 @@ def http_request(path: str, body: bytes = b"", headers: Mapping[str, str] | None
     return "\r\n".join([*lines, "", ""]).encode() + body
 
 
-def _family(pid: int) -> list[psutil.Process]:
+def family(pid: int) -> list[psutil.Process]:
     return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
 
 
 def cpu_seconds(pid: int) -> float:
-    return sum(process.cpu_times().user + process.cpu_times().system for process in _family(pid))
+    return sum(process.cpu_times().user + process.cpu_times().system for process in family(pid))
 
 
 def resident_megabytes(pid: int) -> float:
-    return sum(process.memory_info().rss for process in _family(pid)) / 1e6
+    return sum(process.memory_info().rss for process in family(pid)) / 1e6
 
 
 def _is_idle(pid: int) -> bool:

@@ -11,14 +11,21 @@ from pathlib import Path
 from typing import Self
 
 import onnxruntime
+import psutil
 
+from tests.bench.load import family
 from tests.support.client import Client
 from tests.support.daemon import START_SECONDS, StartError, free_port, wait_until
 from tests.support.paths import CACHE, ROOT
 
 BASELINE = "asgi"
+STOP_SECONDS = 5
 # Each gets an environment of its own, since their pins clash with the tests'.
-REAL_SERVERS = {"kserve": ["kserve", "uvloop", "httptools"], "mlserver": ["mlserver", "httptools"]}
+REAL_SERVERS = {
+    "kserve": ["kserve", "uvloop", "httptools"],
+    "mlserver": ["mlserver", "httptools"],
+    "pytriton": ["nvidia-pytriton"],
+}
 
 
 def _python_of(server: str) -> Path:
@@ -26,7 +33,7 @@ def _python_of(server: str) -> Path:
         return Path(sys.executable)
     folder = CACHE / "peers" / server
     if not (folder / "installed").exists():
-        venv.create(folder, with_pip=True)
+        venv.create(folder, with_pip=True, symlinks=True)
         packages = [*REAL_SERVERS[server], f"onnxruntime=={onnxruntime.__version__}"]
         subprocess.run([folder / "bin" / "pip", "install", "--quiet", *packages], check=True, stdout=sys.stderr)
         (folder / "installed").touch()
@@ -48,7 +55,7 @@ class Peer(Client):
             self.process = subprocess.Popen(
                 [str(word) for word in command],
                 cwd=self._folder.name,
-                env={**os.environ, "PYTHONPATH": str(ROOT)},
+                env={**os.environ, "PYTHONPATH": str(ROOT), "PYTRITON_HOME": self._folder.name},
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
@@ -56,7 +63,7 @@ class Peer(Client):
         try:
             wait_until(lambda: self._is_ready(model.stem), f"{server} to be ready", START_SECONDS)
         except BaseException:
-            self.__exit__()
+            self.stop()
             raise
 
     def _is_ready(self, model: str) -> bool:
@@ -71,8 +78,14 @@ class Peer(Client):
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
         self.close()
-        if self.process.returncode is None:
-            os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.wait()
+        if self.process.poll() is None:
+            processes = family(self.process.pid)
+            # Asked first, since Triton leaves shared memory behind when it is killed.
+            os.killpg(self.process.pid, signal.SIGINT)
+            for survivor in psutil.wait_procs(processes, STOP_SECONDS)[1]:
+                survivor.kill()
         self._folder.cleanup()

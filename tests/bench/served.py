@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tests.bench.load import Load, http_request, run_load
 from tests.bench.peer import BASELINE, Peer
@@ -10,7 +11,7 @@ from tests.bench.report import figure
 from tests.bench.scenario import CORES, Row, Settings, note, pinned_to, scenario
 from tests.support import oracle, zoo
 from tests.support.client import Arrays, ServerError, encode_v2
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, StartError
 
 
 @dataclass(frozen=True)
@@ -27,64 +28,83 @@ class Workload:
     prepare: Callable[[Daemon, Arrays], list[bytes]] | None = None
 
 
+class Choice(NamedTuple):
+    """One way to run a peer."""
+
+    server: str
+    workers: int
+    threads: int
+
+    def __str__(self) -> str:
+        return self.server + (f", {self.workers} workers" if self.workers > 1 else "")
+
+
 def add(name: str, workload: Workload) -> None:
     @scenario(f"served/{name}")
     def measure(settings: Settings) -> Iterator[Row]:
-        yield _compare(workload, settings, pinned=True)
-        if not settings.quick:
-            yield _compare(workload, settings, pinned=False)
+        contest = Contest(workload, settings)
+        row, trials = contest.run([Choice(server, 1, 1) for server in (BASELINE, *settings.peers)], pinned=True)
+        yield row
+        if settings.peers:
+            yield Row("The peers on one core, requests/s", workload.label, {str(c): r for c, r in trials.items()})
+        if settings.quick or len(CORES) == 1:
+            return
+        # More cores cannot make up for a gap that is wider than their number.
+        rivals = [choice.server for choice, rate in trials.items() if rate * len(CORES) > max(trials.values())]
+        choices = [Choice(server, 1, len(CORES)) for server in rivals]
+        yield contest.run([*choices, Choice(BASELINE, len(CORES), 1)], pinned=False)[0]
 
 
-def _check_answer(server: Daemon | Peer, workload: Workload, feeds: Arrays, expected: Arrays) -> None:
-    outputs = server.infer(workload.model, feeds, binary=workload.binary)
-    server.close()
-    for name, value in expected.items():
-        oracle.assert_close(outputs[name].reshape(value.shape), value, workload.tolerance, name)
+class Contest:
+    def __init__(self, workload: Workload, settings: Settings) -> None:
+        self.workload, self.settings = workload, settings
+        self.path, self.feeds = zoo.path(workload.model), zoo.feeds(workload.model, **workload.sizes)
+        self.expected = oracle.run_reference(self.path, self.feeds)
+        self.requests = [http_request(f"/v2/models/{workload.model}/infer", *encode_v2(self.feeds, workload.binary))]
 
+    def check_answer(self, server: Daemon | Peer) -> None:
+        outputs = server.infer(self.workload.model, self.feeds, binary=self.workload.binary)
+        server.close()
+        for name, value in self.expected.items():
+            oracle.assert_close(outputs[name].reshape(value.shape), value, self.workload.tolerance, name)
 
-def _peer_settings(settings: Settings, cores: int) -> dict[str, tuple[str, int, int]]:
-    """(server, workers, threads) by label. With several cores, a peer gets whichever use of them suits it."""
-    choices = {server: (server, 1, cores) for server in (BASELINE, *settings.peers)}
-    if cores > 1:
-        choices[f"{BASELINE}, {cores} workers"] = (BASELINE, cores, 1)
-    return choices
+    def load(self, server: Daemon | Peer, requests: list[bytes], seconds: float, pinned: bool) -> Load:
+        prefix = pinned_to(CORES[-1:]) if pinned else []
+        return run_load(server.port, server.process.pid, requests, self.workload.connections, seconds, prefix)
 
+    def try_peer(self, choice: Choice, pinned: bool, stack: contextlib.ExitStack) -> tuple[Peer, float] | None:
+        """A short round warms the peer up, and gives the rate by which the best one is picked."""
+        try:
+            peer = stack.enter_context(Peer(self.path, *choice, prefix=pinned_to(CORES[:1]) if pinned else []))
+            self.check_answer(peer)
+            return peer, self.load(peer, self.requests, 1, pinned).rate
+        except (StartError, ServerError, ValueError, KeyError) as error:
+            if choice.server == BASELINE:
+                raise
+            note(f"  {choice} cannot serve this: {str(error).strip().splitlines()[-1][:100]}")
+            return None
 
-def _compare(workload: Workload, settings: Settings, pinned: bool) -> Row:
-    path, feeds = zoo.path(workload.model), zoo.feeds(workload.model, **workload.sizes)
-    expected = oracle.run_reference(path, feeds)
-    requests = [http_request(f"/v2/models/{workload.model}/infer", *encode_v2(feeds, workload.binary))]
-    server_prefix, wrk_prefix = (pinned_to(CORES[:1]), pinned_to(CORES[-1:])) if pinned else ([], [])
+    def run(self, choices: list[Choice], pinned: bool) -> tuple[Row, dict[Choice, float]]:
+        """tensord takes turns with the best of the peers. Also gives the rate of each peer's trial."""
+        workload, seconds = self.workload, self.settings.seconds
+        with contextlib.ExitStack() as stack:
+            tried = {choice: trial for choice in choices if (trial := self.try_peer(choice, pinned, stack))}
+            rates = {choice: rate for choice, (_, rate) in tried.items()}
+            best = max(rates, key=rates.__getitem__)
+            for choice in tried.keys() - {best}:
+                tried[choice][0].stop()
 
-    def load(server: Daemon | Peer, sent: list[bytes], seconds: float) -> Load:
-        return run_load(server.port, server.process.pid, sent, workload.connections, seconds, wrk_prefix)
-
-    with contextlib.ExitStack() as stack:
-        ours = stack.enter_context(Daemon(path, *workload.options, prefix=server_prefix))
-        our_requests = workload.prepare(ours, feeds) if workload.prepare else requests
-        if not workload.prepare:
-            _check_answer(ours, workload, feeds, expected)
-        load(ours, our_requests, 1)
-
-        # A short round warms each peer up, and picks the one that is then timed in turns with tensord.
-        peers, trial_rates = {}, {}
-        for label, choice in _peer_settings(settings, 1 if pinned else len(CORES)).items():
-            peers[label] = stack.enter_context(Peer(path, *choice, prefix=server_prefix))
-            try:
-                _check_answer(peers[label], workload, feeds, expected)
-            except (ServerError, ValueError, KeyError) as error:
-                note(f"  {label} cannot answer this request: {str(error)[:100]}")
-                continue
-            trial_rates[label] = load(peers[label], requests, 1).rate
-        note("  trials: " + ", ".join(f"{label} {rate:,.0f}/s" for label, rate in trial_rates.items()))
-        best_peer = max(trial_rates, key=trial_rates.__getitem__)
-
-        rounds = [
-            (load(ours, our_requests, settings.seconds), load(peers[best_peer], requests, settings.seconds))
-            for _ in range(settings.rounds)
-        ]
-    mine, theirs = (max(loads, key=lambda result: result.rate) for loads in zip(*rounds, strict=True))
-    return _row(workload, pinned, mine, theirs, best_peer)
+            prefix = pinned_to(CORES[:1]) if pinned else []
+            ours = stack.enter_context(Daemon(self.path, *workload.options, prefix=prefix))
+            requests = workload.prepare(ours, self.feeds) if workload.prepare else self.requests
+            if not workload.prepare:
+                self.check_answer(ours)
+            rounds = [
+                (self.load(ours, requests, seconds, pinned), self.load(tried[best][0], self.requests, seconds, pinned))
+                for _ in range(self.settings.rounds)
+            ]
+        mine, theirs = (max(loads, key=lambda result: result.rate) for loads in zip(*rounds, strict=True))
+        return _row(workload, pinned, mine, theirs, str(best)), rates
 
 
 def _row(workload: Workload, pinned: bool, mine: Load, theirs: Load, best_peer: str) -> Row:
