@@ -28,6 +28,7 @@ typedef struct td_api {
     td_registry *registry;
     struct td_scopes *scopes;
     struct td_uploads *uploads;
+    struct td_partial_runs *partial_runs;
     td_pool *loader; /* one thread for loading models, so that a load never holds up inference */
     td_access access;
     td_api_limits limits;

@@ -22,7 +22,7 @@ static void finish(void *object) {
         .rows = inference->rows,
         .batch_size = job->batch_size,
     };
-    td_statistics_add(&inference->version->statistics, &times);
+    if (inference->submitted || !times.succeeded) td_statistics_add(&inference->version->statistics, &times);
     for (size_t i = 0; i < inference->feeds.count; i++) td_tensor_release(&inference->feeds.items[i].tensor);
     if (job->results) td_tensors_release(job->results, inference->fetches.count + inference->extra_results);
     td_buffer_free(&inference->binary_bytes);
@@ -31,7 +31,10 @@ static void finish(void *object) {
 
 td_inference *td_inference_new(td_exchange *exchange, td_error *err) {
     td_version *version = td_exchange_version(exchange, err);
-    if (!version) return NULL;
+    return version ? td_inference_of(exchange, version, err) : NULL;
+}
+
+td_inference *td_inference_of(td_exchange *exchange, td_version *version, td_error *err) {
     td_inference *inference = TD_ARENA_NEW(&exchange->arena, td_inference, 1);
     if (!(inference || td_fail_memory(err))) return NULL;
     inference->exchange = exchange;
@@ -117,6 +120,11 @@ static bool render(td_job *job, td_slice *reply, td_error *err) {
         *reply = td_buffer_slice(out);
     }
     return !(out->failed || inference->binary_bytes.failed || exchange->reply_headers.failed) || td_fail_memory(err);
+}
+
+bool td_inference_write(td_inference *inference, td_reply_writer *write, td_error *err) {
+    inference->write = write;
+    return render(&inference->job, &(td_slice){0}, err);
 }
 
 static bool replay(td_exchange *exchange, td_slice stored, td_error *err) {

@@ -51,6 +51,8 @@ struct td_inference {
 
 /* The version that the route's {model}, and {version} or {label}, name. It lasts as long as the exchange. */
 td_version *td_exchange_version(td_exchange *exchange, td_error *err);
+/* Takes over a reference to a version, and keeps it as long as the exchange. */
+bool td_exchange_keep_version(td_exchange *exchange, td_version *version, td_error *err);
 /* The tenant, X-Scope (or the default scope), If-Match and Idempotency-Key. */
 bool td_exchange_access(td_exchange *exchange, td_job_access *access, td_error *err);
 void td_reply_etag(td_exchange *exchange, uint64_t scope_version);
@@ -58,6 +60,8 @@ void td_reply_etag(td_exchange *exchange, uint64_t scope_version);
 bool td_exchange_split_body(const td_exchange *exchange, td_slice *json, td_slice *binary, td_error *err);
 
 td_inference *td_inference_new(td_exchange *exchange, td_error *err);
+/* For a route that names no model. `version` must last as long as the exchange. */
+td_inference *td_inference_of(td_exchange *exchange, td_version *version, td_error *err);
 /* The place to read the value's tensor into, until the next call. The inference then owns that tensor. */
 td_tensor *td_inference_feed(td_inference *inference, td_value *value, td_error *err);
 bool td_inference_fetch(td_inference *inference, td_fetch fetch, td_error *err);
@@ -67,5 +71,7 @@ void td_inference_timeout(td_inference *inference, uint64_t microseconds);
 /* Makes the reply a binary one, and gives the buffer for the bytes that follow its JSON. */
 td_buffer *td_inference_binary_reply(td_inference *inference);
 
+/* Writes the reply of a call that runs nothing. The caller sends it. */
+bool td_inference_write(td_inference *inference, td_reply_writer *write, td_error *err);
 /* From here on the reply is the inference's business, whatever happens. */
 void td_inference_submit(td_inference *inference, td_reply_writer *write);

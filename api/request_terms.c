@@ -9,6 +9,10 @@ enum { MAX_IDEMPOTENCY_KEY = 256 };
 
 static void release_version(void *version) { td_version_release(version); }
 
+bool td_exchange_keep_version(td_exchange *exchange, td_version *version, td_error *err) {
+    return td_exchange_defer(exchange, release_version, version, err);
+}
+
 td_version *td_exchange_version(td_exchange *exchange, td_error *err) {
     td_slice name = td_exchange_parameter(exchange, "model"), given = td_exchange_parameter(exchange, "version");
     td_slice label = td_exchange_parameter(exchange, "label");
@@ -24,7 +28,7 @@ td_version *td_exchange_version(td_exchange *exchange, td_error *err) {
     if (!version && err->code == TD_NOT_FOUND && !exchange->api->ready)
         td_error_set(err, TD_UNAVAILABLE, "model '%.*s' is not loaded, and the daemon is not ready",
                      TD_SLICE_ARGS(name));
-    return version && td_exchange_defer(exchange, release_version, version, err) ? version : NULL;
+    return version && td_exchange_keep_version(exchange, version, err) ? version : NULL;
 }
 
 static bool read_if_match(td_slice tag, td_job_access *access, td_error *err) {

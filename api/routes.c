@@ -2,9 +2,11 @@
 
 #include "api/metrics.h"
 #include "api/native/models.h"
+#include "api/native/partial_runs.h"
 #include "api/v2/v2.h"
 
 #define V2_MODEL "/v2/models/{model}[/versions/{version}]"
+#define PARTIAL "/api/v1/partial-runs/{id}"
 #define MODEL "/api/v1/models/{model}[/versions/{version}]"
 
 /* clang-format off */
@@ -29,6 +31,14 @@ const td_route td_routes[] = {
     {TD_GET,    MODEL,                                  TD_ROLE_RUN,   TD_BODY_JSON,    td_native_describe_model, TD_ROUTE_ON_WORKER},
     {TD_PUT,    "/api/v1/models/{model}",               TD_ROLE_ADMIN, TD_BODY_MODEL,   td_native_upload_model},
     {TD_DELETE, "/api/v1/models/{model}",               TD_ROLE_ADMIN, TD_BODY_JSON,    td_native_delete_model, TD_ROUTE_ON_LOADER},
+
+    {TD_POST,   MODEL "/partial-runs",                  TD_ROLE_RUN,   TD_BODY_JSON,    td_native_create_partial_run, TD_ROUTE_ON_WORKER},
+    {TD_POST,   PARTIAL "/feed",                        TD_ROLE_RUN,   TD_BODY_TENSORS, td_native_partial_feed, TD_ROUTE_ON_WORKER},
+    {TD_POST,   PARTIAL "/step",                        TD_ROLE_RUN,   TD_BODY_JSON,    td_native_partial_step, TD_ROUTE_ON_WORKER},
+    {TD_POST,   PARTIAL "/compute",                     TD_ROLE_RUN,   TD_BODY_JSON,    td_native_partial_compute, TD_ROUTE_ON_WORKER},
+    {TD_POST,   PARTIAL "/take",                        TD_ROLE_RUN,   TD_BODY_JSON,    td_native_partial_take, TD_ROUTE_ON_WORKER},
+    {TD_POST,   PARTIAL "/reset",                       TD_ROLE_RUN,   TD_BODY_JSON,    td_native_partial_reset, TD_ROUTE_ON_WORKER},
+    {TD_DELETE, PARTIAL,                                TD_ROLE_RUN,   TD_BODY_JSON,    td_native_delete_partial_run, TD_ROUTE_ON_WORKER},
 
     {TD_GET,    "/metrics",                             TD_ROLE_RUN,   TD_BODY_JSON,    td_metrics, TD_ROUTE_NOT_ANONYMOUS},
     {0},

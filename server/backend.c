@@ -1,6 +1,7 @@
 #include "server/backend.h"
 
 #include "engine/scope/scopes.h"
+#include "engine/service/partial_runs.h"
 #include "server/machine.h"
 
 #include <uv.h>
@@ -80,7 +81,7 @@ bool td_backend_open(td_backend *backend, const td_options *options, td_error *e
     for (size_t i = 0; i < options->paths.count; i++)
         if (!td_registry_watch(api->registry, &(td_model_source){.path = options->paths.items[i]}, err)) return false;
     if (!(service.scopes = api->scopes = open_scopes(backend, memory, err))) return false;
-    return (api->service = td_service_new(&service, err)) && (api->loader = td_pool_new(1, err));
+    return (api->partial_runs = td_partial_runs_new(service.run_memory / 4, err)) && (api->service = td_service_new(&service, err)) && (api->loader = td_pool_new(1, err));
 }
 
 bool td_backend_load(td_backend *backend, const atomic_bool *stop, td_error *err) {
@@ -98,6 +99,7 @@ void td_backend_close(td_backend *backend) {
     if (api->loader) td_pool_free(api->loader);
     td_scopes_free(api->scopes);
     if (api->service) td_service_free(api->service);
+    td_partial_runs_free(api->partial_runs);
     if (api->registry) td_registry_free(api->registry);
     td_keys_free(api->access.keys);
     td_arena_free(&backend->arena);

@@ -4,6 +4,7 @@
 
 #include "engine/base/log.h"
 #include "engine/kernels/kernels.h"
+#include "engine/service/partial_runs.h"
 #include "server/backend.h"
 #include "server/commands/progress.h"
 #include "server/listener.h"
@@ -83,6 +84,7 @@ static void refresh(daemon_state *d) {
         log_reload("certificate", ok, changed, &err);
     }
     td_registry_refresh(api->registry, d->at_once);
+    td_partial_runs_expire(api->partial_runs);
 }
 
 static void run_chore(td_task *task, td_runner *runner) {

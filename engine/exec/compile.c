@@ -78,6 +78,7 @@ td_plan *td_plan_compile(const td_model *model, td_weight_cache *cache, const td
         return NULL;
     }
     *plan = (td_plan){.references = 1, .id = ++last_id, .model = model, .plain = query->options & TD_PLAN_PLAIN};
+    plan->dead_results = query->options & TD_PLAN_DEAD_RESULTS;
     plan->seed = td_hash_bytes(&plan->id, sizeof plan->id);
     if (build(plan, cache, query, (td_cut_options){overrides, override_count, !plan->plain}, err)) return plan;
     td_plan_release(plan);

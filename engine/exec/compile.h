@@ -12,7 +12,7 @@ struct td_plan {
     /* Tidy. The values of each graph, those of its subgraphs included, have consecutive ids. */
     td_graph *graph;
     td_weights *weights;
-    bool plain, loops;
+    bool plain, dead_results, loops;
     /* Reads, at the start of a run, of variables whose shapes are open. A binding takes them as further inputs. */
     TD_VECTOR(const td_node *) open_reads;
     _Atomic uint64_t notes[TD_PLAN_NOTE_COUNT];

@@ -132,6 +132,7 @@ static bool deliver(td_execution *execution, td_tensor *output, const td_tensor 
 static bool deliver_all(td_execution *execution, const td_binding *binding, td_tensor *outputs, td_error *err) {
     for (size_t i = 0; i < binding->graph->outputs.count; i++) {
         const td_value *value = binding->graph->outputs.items[i];
+        if (!binding->outputs[i]->dtype && execution->depth == 1 && execution->plan->dead_results) continue;
         if (!binding->outputs[i]->dtype)
             return td_fail(err, TD_INVALID, "'%s' is dead: it lies on a branch of a Switch that was not taken",
                            value->name ? value->name : value->node->op->name);

@@ -26,6 +26,7 @@ typedef struct {
 enum {
     TD_PLAN_PLAIN = 1 << 0, /* no folding, fusion or binding: every node runs, step by step. The oracle for the rest. */
     TD_PLAN_BF16 = 1 << 1,  /* matrix products may round their operands to bfloat16 */
+    TD_PLAN_DEAD_RESULTS = 1 << 2, /* a dead fetch is no error: its result is "none" */
 };
 
 /* Runs the model's set-up. Call it once, after import and before any plan is made. */

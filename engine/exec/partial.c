@@ -1,0 +1,216 @@
+#include "engine/exec/partial.h"
+
+static int by_value(const void *first, const void *second) {
+    size_t a = ((const td_done_value *)first)->value->id, b = ((const td_done_value *)second)->value->id;
+    return (a > b) - (a < b);
+}
+
+static td_done_value *find(const td_partial *partial, const td_value *value) {
+    td_done_value key = {(td_value *)value};
+    return partial->done.count ? bsearch(&key, partial->done.items, partial->done.count, sizeof key, by_value) : NULL;
+}
+
+/* Closes the gaps that released tensors have left, and restores the order. */
+static void tidy(td_partial *partial) {
+    size_t kept = 0;
+    for (size_t i = 0; i < partial->done.count; i++)
+        if (partial->done.items[i].tensor.dtype) partial->done.items[kept++] = partial->done.items[i];
+    if ((partial->done.count = kept)) qsort(partial->done.items, kept, sizeof *partial->done.items, by_value);
+}
+
+void td_partial_reset(td_partial *partial) {
+    for (size_t i = 0; i < partial->done.count; i++) td_tensor_release(&partial->done.items[i].tensor);
+    TD_VECTOR_FREE(&partial->done);
+}
+
+void td_partial_free(td_partial *partial) {
+    td_partial_reset(partial);
+    TD_VECTOR_FREE(&partial->fetches);
+}
+
+size_t td_partial_bytes(const td_partial *partial) {
+    size_t bytes = partial->done.capacity * sizeof *partial->done.items;
+    for (size_t i = 0; i < partial->done.count; i++) {
+        const td_storage *storage = partial->done.items[i].tensor.storage;
+        bytes += storage ? storage->capacity : 0;
+    }
+    return bytes;
+}
+
+const td_tensor *td_partial_get(const td_partial *partial, const td_value *value) {
+    const td_done_value *done = find(partial, value);
+    return done ? &done->tensor : NULL;
+}
+
+void td_partial_remove(td_partial *partial, const td_value *value) {
+    td_done_value *done = find(partial, value);
+    if (!done) return;
+    td_tensor_release(&done->tensor);
+    memmove(done, done + 1, (size_t)(partial->done.items + --partial->done.count - done) * sizeof *done);
+}
+
+bool td_partial_reserve(td_partial *partial, size_t count, td_error *err) {
+    return TD_RESERVE(&partial->done, partial->done.count + count) || td_fail_memory(err);
+}
+
+static void add(td_partial *partial, td_values values, const td_tensor *tensors, bool fed) {
+    for (size_t i = 0; i < values.count; i++)
+        partial->done.items[partial->done.count++] = (td_done_value){values.items[i], td_tensor_retain(&tensors[i]), fed};
+    tidy(partial);
+}
+
+void td_partial_keep(td_partial *partial, td_values fetches, const td_tensor *results) {
+    add(partial, fetches, results, false);
+}
+
+/* A node's inputs, and then its control dependencies. NULL for an absent input. */
+static td_value *source_of(const td_node *node, int index) {
+    return index < node->input_count ? node->in[index] : node->after[index - node->input_count];
+}
+
+static int source_count(const td_node *node) { return node->input_count + node->after_count; }
+
+static bool has_marked_output(const td_node *node, const bool *marks) {
+    for (int i = 0; i < node->output_count; i++)
+        if (marks[node->out[i].id]) return true;
+    return false;
+}
+
+/* A flag for each value of the model, set for `values`. */
+static bool *new_marks(const td_partial *partial, td_values values, td_arena *arena, td_error *err) {
+    bool *marks = TD_ARENA_NEW(arena, bool, td_graph_value_count(partial->model->graph));
+    for (size_t i = 0; marks && i < values.count; i++) marks[values.items[i]->id] = true;
+    if (!marks) td_fail_memory(err);
+    return marks;
+}
+
+/* Adds what the marked values need. With `stop`, values that are done there are neither marked nor passed. */
+static void mark_needs(const td_graph *graph, bool *marks, const td_partial *stop) {
+    for (size_t i = 0; stop && i < stop->done.count; i++) marks[stop->done.items[i].value->id] = false;
+    for (size_t i = graph->nodes.count; i-- > 0;) {
+        const td_node *node = graph->nodes.items[i];
+        for (int k = has_marked_output(node, marks) ? source_count(node) : 0; k-- > 0;)
+            if (source_of(node, k) && !(stop && find(stop, source_of(node, k)))) marks[source_of(node, k)->id] = true;
+    }
+}
+
+bool td_partial_order(const td_partial *partial, td_arena *arena, td_values *order, td_error *err) {
+    const td_graph *graph = partial->model->graph;
+    bool *needed = new_marks(partial, TD_VALUES_OF(partial->fetches), arena, err);
+    td_value **named = TD_ARENA_NEW(arena, td_value *, graph->nodes.count);
+    if (!needed || !named) return td_fail_memory(err);
+    mark_needs(graph, needed, NULL);
+    *order = (td_values){named};
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        td_node *node = graph->nodes.items[i];
+        td_value *out = node->out, *end = out + node->output_count;
+        while (out < end && !(needed[out->id] && out->name)) out++;
+        if (out < end) named[order->count++] = out;
+    }
+    return true;
+}
+
+static void forget_marked(td_partial *partial, bool *stale) {
+    const td_graph *graph = partial->model->graph;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const td_node *node = graph->nodes.items[i];
+        bool follows = false;
+        for (int k = 0; k < source_count(node); k++) follows |= source_of(node, k) && stale[source_of(node, k)->id];
+        for (td_value *out = node->out; out < node->out + node->output_count; out++) {
+            td_done_value *done = find(partial, out);
+            stale[out->id] |= follows && !(done && done->fed);
+            if (done && stale[out->id]) td_tensor_release(&done->tensor);
+        }
+    }
+    tidy(partial);
+}
+
+bool td_partial_feed(td_partial *partial, td_values values, const td_tensor *tensors, td_error *err) {
+    td_arena arena = {0};
+    bool *stale = new_marks(partial, TD_NO_INPUTS, &arena, err);
+    bool ok = stale && td_partial_reserve(partial, values.count, err);
+    for (size_t i = 0; ok && i < values.count; i++) {
+        const td_value *value = values.items[i];
+        ok = stale[value->id] ? td_fail(err, TD_INVALID, "it is given twice") : td_type_check(&value->type, &tensors[i], err);
+        if (!ok) td_error_prefix(err, "feed '%s'", value->name ? value->name : "");
+        stale[value->id] = true;
+    }
+    if (ok) {
+        forget_marked(partial, stale);
+        add(partial, values, tensors, true);
+    }
+    td_arena_free(&arena);
+    return ok;
+}
+
+static bool is_always_at_hand(const td_node *node) {
+    return node->op->role == TD_ROLE_CONSTANT || node->op->role == TD_ROLE_VARIABLE;
+}
+
+static bool reads_changing_variable(const td_node *node) {
+    return node->op->role == TD_ROLE_VARIABLE && node->variable->kind != TD_WEIGHT;
+}
+
+/* The rest are computed again when needed, to the same effect. Weights stay out, so that plans can still pack them. */
+static bool is_worth_keeping(const td_value *value) {
+    const td_node *node = value->node;
+    if (is_always_at_hand(node)) return reads_changing_variable(node);
+    return value->name || node->op->role != TD_ROLE_COMPUTE || (node->op->flags & TD_OP_RANDOM);
+}
+
+/* One node of a model's file may have become several, with no names between them. */
+static bool check_precursors(const td_partial *partial, const td_value *stepped, const bool *needed, td_error *err) {
+    const td_graph *graph = partial->model->graph;
+    for (size_t i = graph->nodes.count; i-- > 0;) {
+        const td_node *node = graph->nodes.items[i];
+        if (node->op->role == TD_ROLE_INPUT && node == stepped->node && needed[stepped->id])
+            return td_fail(err, TD_INVALID, "'%s' is an input, and has not been fed", stepped->name);
+        if (node == stepped->node || is_always_at_hand(node)) continue;
+        for (const td_value *out = node->out; out < node->out + node->output_count; out++)
+            if (needed[out->id] && out->name && !out->may_be_dead)
+                return td_fail(err, TD_INVALID, "'%s' needs '%s', which is not done: %s it first", stepped->name,
+                               out->name, node->op->role == TD_ROLE_INPUT ? "feed" : "compute");
+    }
+    return true;
+}
+
+/* A read sees a variable as it was before the run's assignments, so every read is made no later than the first. */
+static bool mark_reads_before_effects(const td_partial *partial, bool *needed, td_arena *arena, td_error *err) {
+    const td_graph *graph = partial->model->graph;
+    bool assigns = false;
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        assigns |= graph->nodes.items[i]->out->after_effect && has_marked_output(graph->nodes.items[i], needed);
+    if (!assigns) return true;
+    bool *to_come = new_marks(partial, TD_VALUES_OF(partial->fetches), arena, err);
+    if (!to_come) return false;
+    mark_needs(graph, to_come, partial);
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const td_node *node = graph->nodes.items[i];
+        if (reads_changing_variable(node) && !node->after_count && !node->reads_latest)
+            needed[node->out->id] |= to_come[node->out->id];
+    }
+    return true;
+}
+
+bool td_partial_query(const td_partial *partial, td_values wanted, bool single_step, td_arena *arena, td_query *query,
+                      td_error *err) {
+    const td_graph *graph = partial->model->graph;
+    bool *asked = new_marks(partial, wanted, arena, err), *needed = new_marks(partial, wanted, arena, err);
+    td_value **values = TD_ARENA_NEW(arena, td_value *, td_graph_value_count(graph));
+    if (!asked || !needed || !values) return td_fail_memory(err);
+    mark_needs(graph, needed, partial);
+    if (single_step && !check_precursors(partial, wanted.items[0], needed, err)) return false;
+    if (!mark_reads_before_effects(partial, needed, arena, err)) return false;
+
+    size_t fed = partial->done.count, count = fed;
+    for (size_t i = 0; i < fed; i++) values[i] = partial->done.items[i].value;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        td_node *node = graph->nodes.items[i];
+        for (int k = 0, outputs = has_marked_output(node, needed) ? node->output_count : 0; k < outputs; k++) {
+            td_value *out = &node->out[k];
+            if (!find(partial, out) && (asked[out->id] || is_worth_keeping(out))) values[count++] = out;
+        }
+    }
+    *query = (td_query){{values, fed}, {values + fed, count - fed}, .options = TD_PLAN_DEAD_RESULTS};
+    return true;
+}
