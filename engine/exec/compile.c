@@ -100,6 +100,7 @@ void td_plan_release(td_plan *plan) {
 
 const td_graph *td_plan_graph(const td_plan *plan) { return plan->graph; }
 bool td_plan_writes(const td_plan *plan) { return plan->graph->assigns; }
+void td_plan_shelve_sources(const td_plan *plan) { td_weights_shelve_sources(plan->weights); }
 bool td_plan_loops(const td_plan *plan) { return plan->loops; }
 _Atomic uint64_t *td_plan_notes(td_plan *plan) { return plan->notes; }
 

@@ -48,6 +48,8 @@ const td_graph *td_plan_graph(const td_plan *plan);
 bool td_plan_writes(const td_plan *plan);
 /* Whether it holds a loop, so that no run says how long the next will take. */
 bool td_plan_loops(const td_plan *plan);
+/* Frees the memory of the weights that it has packed copies of. Call it before other threads use the model. */
+void td_plan_shelve_sources(const td_plan *plan);
 /* How many plans have been compiled for the model. */
 uint64_t td_model_compile_count(const td_model *model);
 /* Whether a run under these overrides has weights of its own, which it may have to derive first. */

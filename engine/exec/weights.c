@@ -3,6 +3,7 @@
 #include "engine/exec/run.h"
 #include "engine/exec/weight_cache.h"
 #include "engine/graph/evaluate.h"
+#include "engine/tensor/shelf.h"
 
 #include <uv.h>
 
@@ -236,6 +237,22 @@ bool td_weights_overridden(const td_weights *weights, const td_override *overrid
     for (size_t i = 0; i < count; i++)
         if (weights->is_source[overrides[i].slot]) return true;
     return false;
+}
+
+void td_weights_shelve_sources(const td_weights *weights) {
+    td_map met = {0}; /* storages */
+    TD_VECTOR(const td_tensor *) sources = {0};
+    bool ok = td_map_reserve(&met, weights->count + weights->terms.count);
+    for (size_t i = 0; ok && i < weights->count; i++)
+        td_map_put(&met, TD_KEY_OF(weights->table[i].storage), &weights->table[i]);
+    for (size_t i = 0; ok && i < weights->terms.count; i++) {
+        td_variable *variable = weights->terms.items[i].value->node->variable;
+        if (!variable || td_map_get(&met, TD_KEY_OF(variable->initial.storage))) continue;
+        ok = td_map_put(&met, TD_KEY_OF(variable->initial.storage), variable) && TD_PUSH(&sources, &variable->initial);
+    }
+    td_tensors_shelve(sources.items, sources.count);
+    free(sources.items);
+    td_map_free(&met);
 }
 
 td_tensor *td_weights_table(const td_weights *weights, const td_override *overrides, size_t count, td_context *context,

@@ -28,6 +28,8 @@ size_t td_weights_index(const td_weights *weights, const td_value *value);
 const td_tensor *td_weights_own_table(const td_weights *weights);
 /* Whether the table differs under these overrides. */
 bool td_weights_overridden(const td_weights *weights, const td_override *overrides, size_t count);
+/* Shelves the model's own values of the variables that the plan reads only in derived form (tensor/shelf.h). */
+void td_weights_shelve_sources(const td_weights *weights);
 /* The table under these overrides, to be freed with td_weights_free_table. */
 td_tensor *td_weights_table(const td_weights *weights, const td_override *overrides, size_t count, td_context *context,
                             td_error *err);

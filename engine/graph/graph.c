@@ -195,6 +195,7 @@ void td_node_classify(td_node *node) {
 bool td_node_append(td_node *node, td_value **outputs) {
     td_graph *graph = node->graph;
     if (!td_graph_ok(graph, NULL)) return false;
+    graph->tidy = false;
     if (!TD_PUSH(&graph->nodes, node)) return td_graph_fail_memory(graph);
     for (int i = 0; i < node->input_count; i++) {
         if (!node->in[i]) continue;
@@ -248,6 +249,7 @@ td_value *td_graph_import(td_graph *graph, td_value *value) {
 static bool add_to_list(td_graph *graph, td_value_list *list, td_value *value) {
     if (!td_graph_ok(graph, NULL)) return false;
     if (!value) return td_graph_fail(graph, TD_INVALID, "an output of the graph is missing");
+    graph->tidy = false;
     return (value = td_graph_import(graph, value)) && (TD_PUSH(list, value) || td_graph_fail_memory(graph));
 }
 

@@ -74,7 +74,10 @@ struct td_graph {
     bool lenient;
 
     bool assigns;      /* it or a subgraph holds an assignment */
-    td_map capture_of; /* the engine's own */
+
+    /* The engine's own. */
+    td_map capture_of;
+    bool tidy; /* nothing has changed since td_graph_tidy */
 };
 
 td_graph *td_graph_new(void);

@@ -4,6 +4,7 @@
 
 void td_value_replace(td_value *value, td_value *replacement) {
     if (!replacement || replacement == value) return;
+    value->node->graph->tidy = false;
     value->replacement = replacement;
     replacement->use_count += value->use_count;
     replacement->consumer = value->consumer;
@@ -56,6 +57,7 @@ static void update_captures(const td_node *node) {
     td_value *const *outer = node->in + node->input_count;
     for (size_t i = TD_COUNT_OF(node->subgraphs); i-- > 0;) {
         td_graph *subgraph = node->subgraphs[i];
+        if (subgraph) subgraph->tidy = false;
         for (size_t back = 1; subgraph && back <= subgraph->captures.count; back++) {
             subgraph->captures.items[subgraph->captures.count - back] = *--outer;
             subgraph->inputs.items[subgraph->inputs.count - back]->node->captured = *outer;
@@ -110,11 +112,13 @@ bool td_graph_tidy(td_graph *graph) {
     graph->nodes.count = count;
     graph->nodes.capacity = room;
     count_uses(graph);
-    return true;
+    return graph->tidy = true;
 }
 
+bool td_graph_keep_tidy(td_graph *graph) { return graph->tidy ? td_graph_ok(graph, NULL) : td_graph_tidy(graph); }
+
 bool td_graph_rewrite(td_graph *graph, td_value *(*rule)(td_node *node, void *context), void *context) {
-    if (!td_graph_tidy(graph)) return false;
+    if (!td_graph_keep_tidy(graph)) return false;
     const char *outer_origin = graph->origin;
     bool changed = false;
     for (size_t i = 0, count = graph->nodes.count; i < count && td_graph_ok(graph, NULL); i++) {
@@ -127,7 +131,7 @@ bool td_graph_rewrite(td_graph *graph, td_value *(*rule)(td_node *node, void *co
         changed |= node->out->replacement != NULL;
     }
     graph->origin = outer_origin;
-    return td_graph_tidy(graph) && changed;
+    return td_graph_keep_tidy(graph) && changed;
 }
 
 td_node *td_made_by(const td_value *value, const char *op) {

@@ -16,6 +16,8 @@ void td_value_replace(td_value *value, td_value *replacement);
 /* Applies replacements, drops what no output or target needs, restores the order of nodes (keeping that of the old
  * ones), and counts uses. Linear. It does not enter subgraphs. */
 bool td_graph_tidy(td_graph *graph);
+/* The same, but at no cost if no node has been added and no value replaced since. */
+bool td_graph_keep_tidy(td_graph *graph);
 
 /* Calls `rule` on each node in order, with the node's inputs up to date and graph->origin set to the node's. The rule
  * returns NULL, or a value to replace the node's first output (it may replace others itself). Tidies before and after,

@@ -74,6 +74,7 @@ static bool warm(const td_version *version, unsigned plan_options, td_arena *are
     td_plan *plan = td_plan_get(version->model, &query, NULL, 0, err);
     if (!plan) return false;
     try_plan(plan, &query, arena);
+    td_plan_shelve_sources(plan);
     td_plan_release(plan);
     return true;
 }

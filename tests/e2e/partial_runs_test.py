@@ -13,9 +13,6 @@ GRAPH = {
         {"name": "twice", "op": "Mul", "inputs": ["a", 2]},
         {"name": "sum", "op": "Add", "inputs": ["twice", "b"]},
         {"name": "unused", "op": "Neg", "inputs": ["b"]},
-        {"name": "noise", "op": "RandomUniformLike", "inputs": ["a"]},
-        {"name": "up", "op": "Add", "inputs": ["noise", 1]},
-        {"name": "down", "op": "Sub", "inputs": ["noise", 1]},
     ],
     "outputs": ["sum"],
 }
@@ -69,7 +66,12 @@ def test_compute_does_what_is_missing_and_the_state_can_be_used_again(daemon):
 
 
 def test_a_random_value_is_drawn_once(daemon):
-    run = Partial(daemon, fetches=["up", "down"])
+    nodes = [
+        {"name": "noise", "op": "RandomUniformLike", "inputs": ["a"]},
+        {"name": "up", "op": "Add", "inputs": ["noise", 1]},
+        {"name": "down", "op": "Sub", "inputs": ["noise", 1]},
+    ]
+    run = Partial(daemon, {**GRAPH, "nodes": GRAPH["nodes"] + nodes}, fetches=["up", "down"])
     run("feed", feeds={"a": [0, 0, 0]})
     run("compute", fetches=["up"])
     run("compute")
