@@ -98,7 +98,8 @@ static bool declare_fetches(call *c, td_error *err) {
     td_partial_run *run = c->run;
     const td_ports *outputs = &run->signature->outputs;
     for (size_t i = 0, count = inference->fetches.count ? 0 : outputs->count; i < count; i++)
-        if (!td_inference_fetch(inference, (td_fetch){outputs->items[i].value, td_slice_of(outputs->items[i].name)}, err))
+        if (!td_inference_fetch(inference, (td_fetch){outputs->items[i].value, td_slice_of(outputs->items[i].name)},
+                                err))
             return false;
     if (!(run->names = TD_ARENA_NEW(&run->arena, td_slice, inference->fetches.count))) return td_fail_memory(err);
     for (size_t i = 0; i < inference->fetches.count; i++) {

@@ -55,7 +55,8 @@ bool td_partial_reserve(td_partial *partial, size_t count, td_error *err) {
 
 static void add(td_partial *partial, td_values values, const td_tensor *tensors, bool fed) {
     for (size_t i = 0; i < values.count; i++)
-        partial->done.items[partial->done.count++] = (td_done_value){values.items[i], td_tensor_retain(&tensors[i]), fed};
+        partial->done.items[partial->done.count++] =
+            (td_done_value){values.items[i], td_tensor_retain(&tensors[i]), fed};
     tidy(partial);
 }
 
@@ -131,7 +132,8 @@ bool td_partial_feed(td_partial *partial, td_values values, const td_tensor *ten
     bool ok = stale && td_partial_reserve(partial, values.count, err);
     for (size_t i = 0; ok && i < values.count; i++) {
         const td_value *value = values.items[i];
-        ok = stale[value->id] ? td_fail(err, TD_INVALID, "it is given twice") : td_type_check(&value->type, &tensors[i], err);
+        ok = stale[value->id] ? td_fail(err, TD_INVALID, "it is given twice")
+                              : td_type_check(&value->type, &tensors[i], err);
         if (!ok) td_error_prefix(err, "feed '%s'", value->name ? value->name : "");
         stale[value->id] = true;
     }

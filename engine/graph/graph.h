@@ -73,7 +73,7 @@ struct td_graph {
     /* A shape clash is left for the run to report, if it gets there. Always so in subgraphs and behind a Switch. */
     bool lenient;
 
-    bool assigns;      /* it or a subgraph holds an assignment */
+    bool assigns; /* it or a subgraph holds an assignment */
 
     /* The engine's own. */
     td_map capture_of;

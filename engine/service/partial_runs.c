@@ -102,7 +102,8 @@ td_partial_run *td_partial_run_create(td_partial_runs *table, td_slice tenant, t
         td_fail_memory(err);
         return NULL;
     }
-    *run = (td_partial_run){.version = td_version_retain(version), .state = {version->model}, .table = table, .held = true};
+    *run = (td_partial_run){
+        .version = td_version_retain(version), .state = {version->model}, .table = table, .held = true};
     snprintf(run->id, sizeof run->id, "%016" PRIx64 "%016" PRIx64, id[0], id[1]);
     uv_mutex_lock(&table->lock);
     bool ok = enlist(table, tenant, run, err);
@@ -113,7 +114,8 @@ td_partial_run *td_partial_run_create(td_partial_runs *table, td_slice tenant, t
 
 static td_partial_run *find(td_partial_runs *table, td_slice tenant, td_slice id, td_error *err) {
     td_partial_run *run = td_map_get(&table->by_id, id);
-    if (run && run->quota == td_map_get(&table->quotas, tenant) && (run->held || uv_hrtime() < run->expires)) return run;
+    if (run && run->quota == td_map_get(&table->quotas, tenant) && (run->held || uv_hrtime() < run->expires))
+        return run;
     td_error_set(err, TD_NOT_FOUND, "there is no partial run '%.*s' on this daemon; it may have expired",
                  TD_SLICE_ARGS(id));
     return NULL;
@@ -135,7 +137,8 @@ bool td_partial_run_afford(td_partial_run *run, const td_tensor *tensors, size_t
     bool ok = run->quota->bytes - run->charged + bytes <= limit;
     if (ok && !run->deleted) charge(run, bytes);
     uv_mutex_unlock(&run->table->lock);
-    return ok || td_fail(err, TD_EXHAUSTED, "partial runs may hold %zu bytes in all; take values out, or delete one", limit);
+    return ok ||
+           td_fail(err, TD_EXHAUSTED, "partial runs may hold %zu bytes in all; take values out, or delete one", limit);
 }
 
 void td_partial_run_release(td_partial_run *run) {

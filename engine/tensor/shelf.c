@@ -21,7 +21,8 @@ static pages pages_inside(td_storage *storage) {
 }
 
 static bool map_over(pages range, int flags, int file, off_t offset) {
-    return mmap(range.start, range.size, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_PRIVATE | flags, file, offset) != MAP_FAILED;
+    return mmap(range.start, range.size, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_PRIVATE | flags, file, offset) !=
+           MAP_FAILED;
 }
 
 static void destroy_shelved(td_storage *storage) {
@@ -61,7 +62,8 @@ void td_tensors_shelve(const td_tensor *const *tensors, size_t count) {
     int file = total >= SMALLEST_TOTAL ? open_shelf() : -1;
     bool written = file >= 0 && write_all(file, ranges, count);
     for (size_t i = 0, offset = 0; written && i < count; offset += ranges[i++].size)
-        if (ranges[i].size && map_over(ranges[i], 0, file, (off_t)offset)) tensors[i]->storage->destroy = destroy_shelved;
+        if (ranges[i].size && map_over(ranges[i], 0, file, (off_t)offset))
+            tensors[i]->storage->destroy = destroy_shelved;
     if (file >= 0) close(file);
     free(ranges);
 }

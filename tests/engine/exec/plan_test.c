@@ -21,7 +21,8 @@ static void cut_open(cut *c, uint64_t seed, int nodes) {
     const td_value_list *values = &c->made.values;
     size_t count = 0;
     for (size_t i = 0; i < values->count && count < MOST_FEEDS; i++)
-        if (i < RANDOM_INPUTS || td_random_below(&c->made.random, values->count) == 0) c->fed[count++] = values->items[i];
+        if (i < RANDOM_INPUTS || td_random_below(&c->made.random, values->count) == 0)
+            c->fed[count++] = values->items[i];
     for (size_t i = 0; i < FETCHES; i++) c->fetched[i] = i ? random_value(&c->made) : values->items[values->count - 1];
     c->query = (td_query){{c->fed, count}, {c->fetched, 1 + seed % FETCHES}};
 }
@@ -32,14 +33,16 @@ static void cut_close(cut *c) {
 }
 
 static void make_feeds(cut *c, int64_t rows, td_tensor *feeds) {
-    for (size_t i = 0; i < c->query.feeds.count; i++) feeds[i] = random_tensor(&c->made.random, c->fed[0]->type.shape, rows);
+    for (size_t i = 0; i < c->query.feeds.count; i++)
+        feeds[i] = random_tensor(&c->made.random, c->fed[0]->type.shape, rows);
 }
 
 static void run_query(cut *c, td_query query, unsigned options, td_run run) {
     td_error err;
     query.options |= options;
     td_plan *plan = td_plan_get(c->made.model, &query, run.overrides, run.override_count, &err);
-    if (!plan || !td_plan_run(plan, c->runner, &run, &err)) cr_assert_fail("seed %" PRIu64 ": %s", c->seed, err.message);
+    if (!plan || !td_plan_run(plan, c->runner, &run, &err))
+        cr_assert_fail("seed %" PRIu64 ": %s", c->seed, err.message);
     td_plan_release(plan);
 }
 

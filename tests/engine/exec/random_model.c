@@ -102,7 +102,11 @@ static td_value *mix_rows(random_model *m, td_graph *g, td_value *x) {
     case 7:
         return branch(m, TD_EMIT(g, "Greater", rows, td_int_scalar(g, 2)), x);
     default:
-        return branch(m, TD_EMIT(g, "Greater", TD_EMIT(g, "ReduceSum", TD_EMIT(g, "Mul", m->values.items[0], m->values.items[1])), td_scalar_like(g, x, 1e-7)), x);
+        return branch(m,
+                      TD_EMIT(g, "Greater",
+                              TD_EMIT(g, "ReduceSum", TD_EMIT(g, "Mul", m->values.items[0], m->values.items[1])),
+                              td_scalar_like(g, x, 1e-7)),
+                      x);
     }
 }
 
@@ -171,7 +175,8 @@ random_model random_model_new(uint64_t seed, int nodes) {
         td_model_name(m.model, td_slice_of(name), value);
         cr_assert(TD_PUSH(&m.values, value));
     }
-    cr_assert(td_model_finish(m.model, &err) && td_model_prepare(m.model, &err), "seed %" PRIu64 ": %s", seed, err.message);
+    cr_assert(td_model_finish(m.model, &err) && td_model_prepare(m.model, &err), "seed %" PRIu64 ": %s", seed,
+              err.message);
     return m;
 }
 
