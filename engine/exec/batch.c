@@ -100,28 +100,43 @@ typedef struct {
     td_error err;
 } batch;
 
-static const td_batch_proof *find_proof(batch *b, td_runner *runner) {
-    uint64_t elements, shapes = hash_inputs(b->plan, b->runs, &elements);
-    bool is_new;
-    td_batch_proof *proof = elements ? td_runner_proof(runner, mix(mix(shapes, elements), b->count), &is_new) : NULL;
-    if (!proof || !is_new) return proof;
-
-    *proof = (td_batch_proof){0};
-    td_tensor *types = TD_ARENA_NEW(&b->arena, td_tensor, 2 * b->input_count);
-    const td_tensor **one = TD_ARENA_NEW(&b->arena, const td_tensor *, 2 * b->input_count);
-    if (!types || !one) return NULL;
-    const td_tensor **stack = one + b->input_count;
-    for (size_t i = 0; i < b->input_count; i++) {
-        const td_tensor *input = one[i] = stack[i] = td_run_input(b->plan, b->runs, i);
-        int axis = axis_of_input(b->plan, i, input);
+static td_batch_proof prove(const td_plan *plan, const td_run *run, size_t count) {
+    td_arena arena = {0};
+    size_t input_count = td_plan_input_count(plan, plan->graph);
+    td_tensor *types = TD_ARENA_NEW(&arena, td_tensor, 2 * input_count);
+    const td_tensor **one = TD_ARENA_NEW(&arena, const td_tensor *, input_count);
+    const td_tensor **stack = TD_ARENA_NEW(&arena, const td_tensor *, input_count);
+    bool ok = types && one && stack;
+    for (size_t i = 0; ok && i < input_count; i++) {
+        const td_tensor *input = one[i] = stack[i] = td_run_input(plan, run, i);
+        int axis = axis_of_input(plan, i, input);
         if (axis < 0) continue;
         td_tensor *small = &types[2 * i], *large = small + 1;
         *small = *large = (td_tensor){input->dtype, input->shape};
-        large->shape.dims[axis] = td_dim_mul(large->shape.dims[axis], (int64_t)b->count);
+        large->shape.dims[axis] = td_dim_mul(large->shape.dims[axis], (int64_t)count);
         one[i] = small;
         stack[i] = large;
     }
-    *proof = td_prove_batch(b->plan, one, stack, (int64_t)b->count);
+    td_batch_proof proof = ok ? td_prove_batch(plan, one, stack, (int64_t)count) : (td_batch_proof){0};
+    td_arena_free(&arena);
+    return proof;
+}
+
+bool td_batch_check(const td_plan *plan, const td_run *run, td_error *err) {
+    uint64_t elements;
+    hash_inputs(plan, run, &elements);
+    if (!elements) return td_fail(err, TD_UNSUPPORTED, "the inputs need an open dimension to be stacked along");
+    if (plan->loops) return td_fail(err, TD_UNSUPPORTED, "the graph has a loop");
+    td_batch_proof proof = prove(plan, run, 2);
+    return proof.holds || td_fail(err, TD_UNSUPPORTED, "%s is not known to keep them apart",
+                                  proof.obstacle ? TD_NODE_TEXT(proof.obstacle) : "the plan");
+}
+
+static const td_batch_proof *find_proof(const batch *b, td_runner *runner) {
+    uint64_t elements, shapes = hash_inputs(b->plan, b->runs, &elements);
+    bool is_new;
+    td_batch_proof *proof = elements ? td_runner_proof(runner, mix(mix(shapes, elements), b->count), &is_new) : NULL;
+    if (proof && is_new) *proof = prove(b->plan, b->runs, b->count);
     return proof;
 }
 

@@ -10,6 +10,9 @@
  * batch; it is 0 for a run that cannot. */
 uint64_t td_run_signature(const td_plan *plan, const td_run *run, uint64_t *kind);
 
+/* Whether runs like this one can be batched. The error says why not. */
+bool td_batch_check(const td_plan *plan, const td_run *run, td_error *err);
+
 typedef enum {
     TD_BATCH_DONE,     /* each run has its results and writes */
     TD_BATCH_FAILED,   /* none has: make them one by one, to see whose fault it is */

@@ -3,14 +3,15 @@
  * The plan is bound twice, to one run's shapes and to the stack's, and each value is compared between the two. It is
  * *shared* if it comes from shared values alone, and *stacked* if it grows along exactly one axis and its op's batch
  * rule keeps the runs apart. What is computed from shapes is known in both, and is judged by its elements; where those
- * tell how many runs there are, it may serve only as another tensor's shape. */
+ * tell how many runs there are, it may serve only as another tensor's shape, or as indices whose effect is traced. */
 #pragma once
 
 #include "engine/exec/compile.h"
 
-enum { TD_SHARED_AXIS = -1, TD_MOST_BATCHED_RESULTS = 119 };
+enum { TD_SHARED_AXIS = -1, TD_MOST_BATCHED_RESULTS = 111 };
 
 typedef struct {
+    const td_node *obstacle; /* if it does not hold: where it fails, or NULL */
     bool holds;
     int8_t axes[TD_MOST_BATCHED_RESULTS]; /* along which each result is stacked, or TD_SHARED_AXIS */
 } td_batch_proof;

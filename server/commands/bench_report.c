@@ -1,6 +1,7 @@
 #include "server/commands/bench_report.h"
 
 #include "api/native/description.h"
+#include "engine/exec/batch.h"
 #include "engine/kernels/kernels.h"
 #include "server/commands/table.h"
 #include "server/commands/tally.h"
@@ -103,6 +104,11 @@ void td_report_text(td_buffer *out, const td_trial *trial, td_measures *measures
     for (size_t i = 0; i < TD_COUNT_OF(quantiles); i++)
         td_buffer_printf(out, "  %s %s", quantiles[i].name, duration(quantile(measures, i)).text);
     td_buffer_char(out, '\n');
+    td_error why;
+    if (td_batch_check(trial->plan, &(td_run){.feeds = trial->feeds.items}, &why))
+        td_buffer_text(out, "Requests like this can be batched\n");
+    else
+        td_buffer_printf(out, "Requests like this are not batched: %s\n", why.message);
     write_ops(out, measures);
     write_steps(out, measures, most_steps);
 }

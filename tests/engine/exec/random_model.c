@@ -80,7 +80,7 @@ static td_value *loop(random_model *m, td_value *x) {
 /* Each of these lets one row's elements, or the number of rows, reach another row. */
 static td_value *mix_rows(random_model *m, td_graph *g, td_value *x) {
     td_value *rows = rows_of(g, x), *first = TD_INT_VECTOR(g, 0), *zero = td_int_scalar(g, 0);
-    switch (below(m, 9)) {
+    switch (below(m, 10)) {
     case 0:
         return td_emit(g, "Softmax", TD_IN(x), axis_of(g, 0));
     case 1:
@@ -99,6 +99,10 @@ static td_value *mix_rows(random_model *m, td_graph *g, td_value *x) {
     }
     case 6:
         return TD_EMIT(g, "Slice", x, TD_INT_VECTOR(g, -1), TD_INT_VECTOR(g, -1000), first, TD_INT_VECTOR(g, -1));
+    case 8: { /* or not: a stride of 1 gives each row its own */
+        td_value *places = TD_EMIT(g, "Range", zero, TD_EMIT(g, "Squeeze", rows), td_int_scalar(g, 1));
+        return TD_EMIT(g, "Gather", x, TD_EMIT(g, "Mul", places, td_int_scalar(g, (int64_t)below(m, 3) - 1)));
+    }
     case 7:
         return branch(m, TD_EMIT(g, "Greater", rows, td_int_scalar(g, 2)), x);
     default:
