@@ -3,6 +3,7 @@
 #include "api/metrics.h"
 #include "api/native/models.h"
 #include "api/native/partial_runs.h"
+#include "api/native/training.h"
 #include "api/v2/v2.h"
 
 #define V2_MODEL "/v2/models/{model}[/versions/{version}]"
@@ -14,6 +15,8 @@ const td_route td_routes[] = {
     /* Routes are tried in order, so those that run models come first. */
     {TD_POST,   V2_MODEL "/infer",                      TD_ROLE_RUN,   TD_BODY_TENSORS, td_v2_infer},
     {TD_POST,   MODEL "/run",                           TD_ROLE_RUN,   TD_BODY_TENSORS, td_native_run},
+    {TD_POST,   MODEL "/train",                         TD_ROLE_WRITE, TD_BODY_TENSORS, td_native_train},
+    {TD_POST,   MODEL "/gradients",                     TD_ROLE_RUN,   TD_BODY_TENSORS, td_native_gradients},
 
     {TD_GET,    "/v2",                                  TD_ROLE_NONE,  TD_BODY_JSON,    td_v2_server_metadata},
     {TD_GET,    "/v2/health/live",                      TD_ROLE_NONE,  TD_BODY_JSON,    td_v2_live},
@@ -29,6 +32,7 @@ const td_route td_routes[] = {
 
     {TD_GET,    "/api/v1/models",                       TD_ROLE_RUN,   TD_BODY_JSON,    td_native_list_models, TD_ROUTE_NOT_ANONYMOUS},
     {TD_GET,    MODEL,                                  TD_ROLE_RUN,   TD_BODY_JSON,    td_native_describe_model, TD_ROUTE_ON_WORKER},
+    {TD_GET,    MODEL "/export",                        TD_ROLE_WRITE, TD_BODY_JSON,    td_native_export_model},
     {TD_PUT,    "/api/v1/models/{model}",               TD_ROLE_ADMIN, TD_BODY_MODEL,   td_native_upload_model},
     {TD_DELETE, "/api/v1/models/{model}",               TD_ROLE_ADMIN, TD_BODY_JSON,    td_native_delete_model, TD_ROUTE_ON_LOADER},
 

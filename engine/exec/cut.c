@@ -2,6 +2,7 @@
 
 #include "engine/graph/copy.h"
 #include "engine/graph/root.h"
+#include "engine/ops/gradient/differentiate.h"
 
 enum { LONGEST_BUILT_IN = 64 };
 
@@ -118,6 +119,7 @@ static void copy_needed(cut *c, const td_query *query, const td_cut_options *opt
         size_t id = c->model->state_updates.items[i]->id;
         if (c->needed[id]) td_graph_add_target(c->graph, c->map[id]);
     }
+    td_lower_gradients(c->graph);
     if (query->extend && td_graph_ok(c->graph, NULL)) query->extend(c->graph, c->model, query->extension);
 }
 

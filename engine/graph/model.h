@@ -70,6 +70,8 @@ typedef struct td_model {
     /* Assignments of bound state. Each joins every run that reads its variable. */
     td_value_list state_updates;
 
+    const struct td_onnx_outline *outline; /* what export needs of an ONNX file that has weights, or NULL */
+
     /* The executor's plans and weights for this model, freed with it. */
     void *compiled;
     void (*free_compiled)(void *compiled);

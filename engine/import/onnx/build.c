@@ -37,7 +37,7 @@ static bool load_weight(const td_onnx_scope *scope, td_onnx_weight *weight, td_s
     weight->variable = td_model_add_variable(builder->model, unique, TD_WEIGHT, NULL, &tensor);
     td_onnx_discard_weight(&builder->file, weight);
     td_tensor_release(&tensor);
-    return weight->variable;
+    return weight->variable && (TD_PUSH(&builder->weights, weight) || td_graph_fail_memory(scope->graph));
 }
 
 td_value *td_onnx_weight_value(const td_onnx_scope *scope, td_onnx_weight *weight, td_slice name) {

@@ -8,6 +8,7 @@ typedef struct {
     td_model *model;
     td_map packed_codes; /* from a td_value's address, for weights that were widened from 4 or 2 bits: an int64_t */
     td_map map_keys;     /* from the address of the td_value that holds a map's values: that of its keys */
+    TD_VECTOR(const td_onnx_weight *) weights; /* those that became variables */
     size_t node_count, renamed_count;
     int depth;
 } td_onnx_builder;

@@ -1,6 +1,7 @@
 #include "engine/import/onnx/onnx.h"
 
 #include "engine/import/onnx/convert.h"
+#include "engine/import/onnx/export.h"
 
 static bool name_dims(td_graph *graph, td_port *port, const td_onnx_type *declared) {
     for (int axis = 0; axis < port->shape.rank; axis++) {
@@ -87,11 +88,13 @@ td_model *td_import_onnx(const td_source *source, td_error *err) {
               td_onnx_survey(&builder.file, err);
     if (ok) {
         td_model_hash(builder.model, source->bytes.data, source->bytes.size);
-        ok = build_model(&builder);
+        ok = build_model(&builder) &&
+ td_onnx_keep_outline(builder.model, source->bytes, builder.weights.items, builder.weights.count);
         ok = td_model_finish(builder.model, err) && ok;
     }
     td_map_free(&builder.packed_codes);
     td_map_free(&builder.map_keys);
+    free(builder.weights.items);
     td_onnx_file_free(&builder.file);
     if (ok) return builder.model;
     if (builder.model) td_model_release(builder.model);

@@ -27,6 +27,3 @@ td_value *td_gradient_or_zero(td_graph *graph, td_value *gradient, td_value *lik
 /* `dy` has the gradient of each output of the node. */
 void td_backward_if(td_backward *b, td_node *node, td_value *const *dy);
 void td_backward_while(td_backward *b, td_node *node, td_value *const *dy);
-
-/* Zeroed room that lasts as long as the graph. NULL after recording the failure. */
-td_value **td_value_array(td_graph *graph, size_t count);

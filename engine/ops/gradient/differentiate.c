@@ -117,6 +117,12 @@ static void merge_grad(td_grad *g) {
     }
 }
 
+td_gradient_rule *td_gradient_rule_of(const td_op *op) {
+    if (op->role == TD_ROLE_SWITCH) return switch_grad;
+    if (op->role == TD_ROLE_MERGE) return merge_grad;
+    return op->grad ? op->grad : td_list_rule(op);
+}
+
 static void apply_rule(td_backward *b, td_node *node, td_value *const *dy) {
     td_graph *graph = b->graph;
     size_t room = (size_t)node->input_count + 16; /* rules may look at optional inputs that are absent */
@@ -129,10 +135,7 @@ static void apply_rule(td_backward *b, td_node *node, td_value *const *dy) {
     for (int i = 0; i < node->input_count; i++) any |= wanted[i] = td_backward_active(b, node->in[i]);
     if (!any) return;
 
-    td_op_role role = node->op->role;
-    void (*rule)(td_grad *) = role == TD_ROLE_SWITCH  ? switch_grad
-                              : role == TD_ROLE_MERGE ? merge_grad
-                                                      : node->op->grad;
+    td_gradient_rule *rule = td_gradient_rule_of(node->op);
     if (rule) {
         rule(&(td_grad){graph, node, node->attrs, dy, wanted, dx});
     } else {

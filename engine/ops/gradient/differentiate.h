@@ -17,3 +17,10 @@ bool td_gradients_of(td_graph *graph, td_value *of, td_value *seed, td_values wr
 
 /* Carries out the Gradient nodes of a plan's graph and of its subgraphs. */
 bool td_lower_gradients(td_graph *graph);
+
+typedef void td_gradient_rule(td_grad *g);
+/* NULL if the op has none. If and While need none: their subgraphs are differentiated. */
+td_gradient_rule *td_gradient_rule_of(const td_op *op);
+
+/* Zeroed room that lasts as long as the graph. NULL after recording the failure. */
+td_value **td_value_array(td_graph *graph, size_t count);

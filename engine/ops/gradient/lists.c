@@ -113,7 +113,7 @@ static void split_into_grad(td_grad *g) {
 
 static const struct {
     const char *op;
-    void (*rule)(td_grad *g);
+    td_gradient_rule *rule;
 } rules[] = {
     {"SequenceConstruct", construct_grad},
     {"SequenceInsert", insert_grad},
@@ -140,11 +140,8 @@ static const struct {
     {"TensorArrayConcat", join_grad},
 };
 
-void td_list_grad(td_grad *g) {
-    for (size_t i = 0; i < TD_COUNT_OF(rules); i++) {
-        if (!td_node_is(g->node, rules[i].op)) continue;
-        rules[i].rule(g);
-        return;
-    }
-    td_graph_fail(g->graph, TD_UNSUPPORTED, "%s has no gradient rule", g->node->op->name);
+td_gradient_rule *td_list_rule(const td_op *op) {
+    for (size_t i = 0; i < TD_COUNT_OF(rules); i++)
+        if (strcmp(op->name, rules[i].op) == 0) return rules[i].rule;
+    return NULL;
 }

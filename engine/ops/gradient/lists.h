@@ -4,10 +4,10 @@
  * positions and shapes from the forward run, and never a past state of a list. */
 #pragma once
 
-#include "engine/graph/graph.h"
+#include "engine/ops/gradient/differentiate.h"
 
-/* The rule of every op in engine/ops/sequence. */
-void td_list_grad(td_grad *g);
+/* The rule of an op in engine/ops/sequence, or NULL. */
+td_gradient_rule *td_list_rule(const td_op *op);
 
 td_value *td_empty_list(td_graph *graph, td_dtype element);
 td_value *td_list_gradient_sum(td_graph *graph, td_value *a, td_value *b);
