@@ -14,8 +14,8 @@ typedef struct {
 } gradients_call;
 
 bool td_native_check_floats(td_json *json, td_slice name, td_dtype dtype) {
-    return td_dtype_in(dtype, TD_FLOATS) ||
-           td_json_fail(json, "'%.*s' is %s, and only floats have gradients", TD_SLICE_ARGS(name), td_dtype_name(dtype));
+    return td_dtype_in(dtype, TD_FLOATS) || td_json_fail(json, "'%.*s' is %s, and only floats have gradients",
+                                                         TD_SLICE_ARGS(name), td_dtype_name(dtype));
 }
 
 static void release_tensor(void *tensor) { td_tensor_release(tensor); }

@@ -22,7 +22,8 @@ static bool read_loss_kind(td_json *json, td_loss_kind *kind) {
     if (!td_json_string(json, &name)) return false;
     for (*kind = TD_LOSS_CROSS_ENTROPY; *kind < TD_COUNT_OF(names); ++*kind)
         if (td_slice_is(name, names[*kind])) return true;
-    return td_json_fail(json, "there is no loss '%.*s'; there are cross_entropy, binary_cross_entropy and squared_error",
+    return td_json_fail(json,
+                        "there is no loss '%.*s'; there are cross_entropy, binary_cross_entropy and squared_error",
                         TD_SLICE_ARGS(name));
 }
 
@@ -98,7 +99,10 @@ static bool read_loss(td_inference *inference, const td_signature *signature, td
         training->output = only->value;
         if (!td_native_check_floats(json, td_slice_of(only->name), only->value->type.dtype)) return false;
     }
-    const char *lacking = !training->loss.kind ? "kind" : !training->output ? "output" : !labels->dtype ? "labels" : NULL;
+    const char *lacking = !training->loss.kind ? "kind"
+                          : !training->output  ? "output"
+                          : !labels->dtype     ? "labels"
+                                               : NULL;
     return lacking ? td_json_fail(json, "\"loss\" needs \"%s\"", lacking) : type_labels(inference, labels, training);
 }
 

@@ -74,6 +74,7 @@ bool td_native_read_optimizer(td_json *json, td_optimizer *optimizer) {
     if (isfinite(optimizer->clip_norm) && isfinite(optimizer->clip_value))
         td_json_fail(json, "give \"clip_norm\" or \"clip_value\", not both");
     if (optimizer->kind == TD_ADAMW && optimizer->learning_rate * optimizer->weight_decay > 1)
-        td_json_fail(json, "\"learning_rate\" times \"weight_decay\" is over 1, so decay would flip each weight's sign");
+        td_json_fail(json,
+                     "\"learning_rate\" times \"weight_decay\" is over 1, so decay would flip each weight's sign");
     return !json->failed;
 }

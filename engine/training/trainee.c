@@ -2,9 +2,9 @@
 
 #include "engine/graph/evaluate.h"
 #include "engine/kernels/kernels.h"
+#include "engine/kernels/reduction.h"
 #include "engine/ops/elementwise/elementwise.h"
 #include "engine/ops/support/axes.h"
-#include "engine/kernels/reduction.h"
 #include "engine/training/update.h"
 
 enum { STEP_COUNT = TD_DESCENT_PARTS };

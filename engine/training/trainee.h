@@ -16,9 +16,9 @@ typedef struct {
     td_tensor parts[TD_DESCENT_PARTS]; /* owned; a moment is "none" while it is all zeros */
 
     /* For TD_GRADIENT_ROWS. */
-    size_t *places;                         /* by row: 1 + its position in the arrays below, or 0 */
-    TD_VECTOR(int64_t) rows;                /* touched by any step */
-    TD_VECTOR(bool) current;                /* whether by this one */
+    size_t *places;          /* by row: 1 + its position in the arrays below, or 0 */
+    TD_VECTOR(int64_t) rows; /* touched by any step */
+    TD_VECTOR(bool) current; /* whether by this one */
     td_buffer row_parts[TD_DESCENT_PARTS], row_gradients;
 } td_trainee;
 

@@ -83,7 +83,8 @@ bool td_onnx_keep_outline(td_model *model, td_slice file, const td_onnx_weight *
     td_arena *arena = td_graph_arena(model->graph);
     struct td_onnx_outline outline = {td_arena_copy(arena, o.text.data, o.text.size),
                                       td_arena_copy(arena, o.marks.items, o.marks.count * sizeof(mark)), o.marks.count};
-    if (!o.text.failed && outline.text && outline.marks) model->outline = td_arena_copy(arena, &outline, sizeof outline);
+    if (!o.text.failed && outline.text && outline.marks)
+        model->outline = td_arena_copy(arena, &outline, sizeof outline);
     td_buffer_free(&o.text);
     free(o.marks.items);
     return model->outline || td_graph_fail_memory(model->graph);

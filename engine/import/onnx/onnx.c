@@ -89,7 +89,7 @@ td_model *td_import_onnx(const td_source *source, td_error *err) {
     if (ok) {
         td_model_hash(builder.model, source->bytes.data, source->bytes.size);
         ok = build_model(&builder) &&
- td_onnx_keep_outline(builder.model, source->bytes, builder.weights.items, builder.weights.count);
+             td_onnx_keep_outline(builder.model, source->bytes, builder.weights.items, builder.weights.count);
         ok = td_model_finish(builder.model, err) && ok;
     }
     td_map_free(&builder.packed_codes);

@@ -47,8 +47,8 @@ static bool targets_run(const td_call *c, td_error *err) {
     for (size_t i = 0; i < count; i++) {
         double label = td_tensor_double(labels, i);
         if (!(label >= 0 && label <= 1))
-            return td_fail(err, TD_INVALID, "label %g (number %zu of \"labels\") is out of range: it must be from 0 to 1",
-                           label, i);
+            return td_fail(err, TD_INVALID,
+                           "label %g (number %zu of \"labels\") is out of range: it must be from 0 to 1", label, i);
     }
     memcpy(c->out[0].data, labels->data, td_tensor_bytes(labels));
     return true;

@@ -37,7 +37,9 @@ static td_tensor take_json(parser *p, td_dtype integers, td_dtype floats) {
     td_slice text;
     td_tensor tensor;
     cr_assert(td_json_skip(&ahead, &text), "%s: %s", p->at, err.message);
-    td_dtype dtype = memchr(text.data, 'e', text.size) ? TD_BOOL : memchr(text.data, '.', text.size) ? floats : integers;
+    td_dtype dtype = memchr(text.data, 'e', text.size)   ? TD_BOOL
+                     : memchr(text.data, '.', text.size) ? floats
+                                                         : integers;
     cr_assert(td_tensor_read_nested(&json, dtype, &tensor), "%s: %s", p->at, err.message);
     p->at = json.at;
     return tensor;
@@ -91,7 +93,8 @@ static int take_call(parser *p, td_value **outputs) {
     int count = take(p, '*') ? take_count(p) : 1;
     cr_assert(take(p, '('), "expected ( at: %s", p->at);
     for (; !take(p, ')'); take(p, ',')) inputs[input_count++] = take_operand(p);
-    td_emit_many(p->e->model->graph, op, (td_values){inputs, input_count}, (td_attrs){attrs, attr_count}, count, outputs);
+    td_emit_many(p->e->model->graph, op, (td_values){inputs, input_count}, (td_attrs){attrs, attr_count}, count,
+                 outputs);
     if (!take(p, '.')) return count;
     outputs[0] = outputs[take_count(p)];
     return 1;

@@ -5,7 +5,8 @@
  * <2,3> is an input of that shape, filled with seeded numbers of magnitude 0.2 to 0.9, which <+2,3> keeps positive;
  * $0 is the first input again, and v<2> a variable. _ is an absent input. A JSON array, number or bool is a constant:
  * int64, or the model's float dtype if it has a point; f or i before it makes it float32 or int32. Op*3(...) has three
- * outputs, and Op(...).1 picks one. An attribute's value `float` is the model's float dtype; other text may be 'quoted'. */
+ * outputs, and Op(...).1 picks one. An attribute's value `float` is the model's float dtype; other text may be
+ * 'quoted'. */
 #pragma once
 
 #include "engine/graph/model.h"

@@ -21,10 +21,12 @@ static void add_up(test_expression *e) {
         if (!td_dtype_in(y->type.dtype, TD_FLOATS)) continue;
         td_value *positions =
             TD_EMIT(graph, "Range", td_int_scalar(graph, 0), TD_EMIT(graph, "Size", y), td_int_scalar(graph, 1));
-        td_value *weights = TD_EMIT(graph, "Cos", td_offset(graph, td_cast(graph, positions, y->type.dtype), (double)i));
+        td_value *weights =
+            TD_EMIT(graph, "Cos", td_offset(graph, td_cast(graph, positions, y->type.dtype), (double)i));
         td_value *terms = td_mul(graph, y, td_reshape_like(graph, weights, y));
-        total = td_accumulate(graph, total,
-                              td_cast(graph, td_reduce_over(graph, "ReduceSum", terms, (td_int_list){0}, false), TD_FLOAT64));
+        total = td_accumulate(
+            graph, total,
+            td_cast(graph, td_reduce_over(graph, "ReduceSum", terms, (td_int_list){0}, false), TD_FLOAT64));
     }
     e->outputs[0] = total;
     e->output_count = 1;
@@ -52,7 +54,8 @@ static bool differences(test_expression *e, td_runner *runner, td_tensor *slopes
         cr_assert(td_tensor_new(&slopes[i], TD_FLOAT64, &e->feeds[i].shape, err));
         double *x = e->feeds[i].data, *slope = slopes[i].data;
         for (size_t at = 0; at < td_tensor_count(&slopes[i]); at++, x++)
-            slope[at] = (total_at(e, plan, runner, x, *x + step) - total_at(e, plan, runner, x, *x - step)) / (2 * step);
+            slope[at] =
+                (total_at(e, plan, runner, x, *x + step) - total_at(e, plan, runner, x, *x - step)) / (2 * step);
     }
     td_plan_release(plan);
     return plan;
