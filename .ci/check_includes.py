@@ -5,7 +5,20 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-ENGINE = ["base", "kernels", "tensor", "graph", "ops", "import", "passes", "exec", "store", "scope", "service"]
+ENGINE = [
+    "base",
+    "kernels",
+    "tensor",
+    "graph",
+    "ops",
+    "import",
+    "passes",
+    "exec",
+    "store",
+    "scope",
+    "service",
+    "training",
+]
 LAYERS = [*(f"engine/{folder}/" for folder in ENGINE), "api/", "server/"]
 # Libraries that only one part may know of.
 CONFINED = {"cblas.h": "engine/kernels/", "sqlite3.h": "engine/store/", "libpq-fe.h": "engine/store/"}
