@@ -16,7 +16,7 @@ static inline size_t td_step_recipe_size(size_t count) { return sizeof(td_step_r
 
 /* A td_query's `extend`, whose extension is a recipe. The last fetch is the loss's output. The plan then takes the
  * labels after the feeds, and gives the loss in that fetch's place, then a pair of tensors for each variable. */
-void td_extend_for_step(td_graph *graph, const td_model *model, td_slice recipe);
+void td_extend_for_step(td_graph *graph, const td_model *model, td_slice extension);
 
 typedef enum {
     TD_GRADIENT_NONE,    /* the loss does not depend on the variable */
