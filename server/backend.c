@@ -74,6 +74,7 @@ bool td_backend_open(td_backend *backend, const td_options *options, td_error *e
         .plan_options = options->precision ? TD_PLAN_BF16 : 0,
         .no_batching = options->no_batching,
     };
+    service.total_memory = options->all_runs_memory ? options->all_runs_memory : TD_MAX(memory / 2, service.run_memory);
     td_version_options versions = {bind_states, backend, service.plan_options};
     if (!read_bindings(backend, err) || !open_access(&api->access, options, err) ||
         !(api->registry = td_registry_new(&versions, err)))

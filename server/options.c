@@ -57,6 +57,7 @@ static const option table[] = {
     {"max-model",       "SIZE",      BYTES,  AT(max_model),       "2G",   "an uploaded model"},
     {"max-buffered",    "SIZE",      BYTES,  AT(max_buffered),    NULL,   "all bodies in flight (default: a quarter of memory)"},
     {"run-memory",      "SIZE",      BYTES,  AT(run_memory),      NULL,   "one run (default: half of memory, up to 8G)"},
+    {"all-runs-memory", "SIZE",      BYTES,  AT(all_runs_memory), NULL,   "all runs in progress (default: half of memory, or one run's if that is more)"},
     {"max-connections", "N",         COUNT,  AT(max_connections), "16384", "open at once", 1 << 24},
     {"max-queue",       "N",         COUNT,  AT(max_queue),       "4096", "requests waiting for a worker", 1 << 24},
     {"max-scopes",      "N",         COUNT,  AT(max_scopes),      "10000000", "of one tenant", (size_t)1 << 40},

@@ -28,7 +28,7 @@ typedef struct {
     bool allow_anonymous;
     td_option_list allowed_hosts;
 
-    size_t max_body, max_model, max_buffered, max_connections, max_queue, run_memory;
+    size_t max_body, max_model, max_buffered, max_connections, max_queue, run_memory, all_runs_memory;
     uint64_t timeout, client_timeout, idle_timeout, drain_delay, drain_timeout;
 
     size_t log_level, log_format; /* a td_log_level; 1 for JSON */

@@ -166,7 +166,11 @@ static int by_slot(const void *first, const void *second) {
 static bool describe_whole(batch *b) {
     const td_run *first = b->runs;
     td_override *overrides = TD_ARENA_NEW(&b->arena, td_override, first->override_count + b->plan->open_reads.count);
-    b->whole = (td_run){b->inputs, overrides, .deadline = first->deadline, .memory_limit = first->memory_limit,
+    b->whole = (td_run){b->inputs,
+                        overrides,
+                        .deadline = first->deadline,
+                        .memory_limit = first->memory_limit,
+                        .budget = first->budget,
                         .results = TD_ARENA_NEW(&b->arena, td_tensor, b->plan->graph->outputs.count)};
     if (!overrides || !b->whole.results) return false;
     for (size_t k = 1; k < b->count && b->whole.deadline; k++)

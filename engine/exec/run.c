@@ -3,6 +3,8 @@
 #include "engine/exec/runner.h"
 
 enum { FEW_FEEDS = 32 };
+/* A runner keeps its memory for the next run, but not after one so large that fresh pages cost little beside it. */
+enum { LARGEST_KEPT_MEMORY = 256 << 20 };
 
 void td_overrides_free(td_override *overrides, size_t count) {
     for (size_t i = 0; i < count; i++) td_tensor_release(&overrides[i].value);
@@ -55,8 +57,12 @@ bool td_plan_run(const td_plan *plan, td_runner *runner, td_run *run, td_error *
     execution.context.deadline = run->deadline;
     execution.context.cancelled = run->cancelled;
     execution.context.memory_limit = run->memory_limit ? run->memory_limit : TD_DEFAULT_RUN_MEMORY;
+    td_claim claim = {run->budget};
+    if (run->budget) execution.context.claim = &claim;
     bool ok = feeds ? execute(&execution, run, feeds, err) : td_fail_memory(err);
     td_arena_free(&execution.context.text);
+    if (execution.most_memory > LARGEST_KEPT_MEMORY) td_runner_trim(runner);
+    if (claim.bytes) claim.budget->claimed -= claim.bytes;
     if (feeds != few) free(feeds);
 
     run->working_bytes = execution.most_memory;

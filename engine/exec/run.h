@@ -21,6 +21,7 @@ typedef struct {
     const atomic_bool *cancelled; /* may be NULL */
     uint64_t seed;                /* for random ops; 0 for a fresh one */
     size_t memory_limit;          /* bytes; 0 for TD_DEFAULT_RUN_MEMORY */
+    td_budget *budget;            /* shared with other runs; may be NULL */
     /* Optional: called after each step with the time that it took. A step with subgraphs reports their steps instead.
      */
     void (*observe)(void *observer, const td_node *node, uint64_t nanoseconds);

@@ -4,6 +4,8 @@
 #include <uv.h>
 
 enum { LOCAL_STATE = 2048 };
+/* Claims are made in whole units, rounding down, so that small runs never touch the shared count. */
+enum { CLAIM_UNIT = 1 << 20 };
 
 bool td_context_continue(const td_context *context, td_error *err) {
     if (context->cancelled && atomic_load_explicit(context->cancelled, memory_order_relaxed))
@@ -13,9 +15,22 @@ bool td_context_continue(const td_context *context, td_error *err) {
     return true;
 }
 
+static bool raise_claim(td_claim *claim, size_t bytes, td_error *err) {
+    if (!claim || bytes - bytes % CLAIM_UNIT <= claim->bytes) return true;
+    size_t more = bytes - bytes % CLAIM_UNIT - claim->bytes, claimed = claim->budget->claimed;
+    do {
+        if (more > claim->budget->limit - claimed)
+            return td_fail(err, TD_EXHAUSTED, "the runs in progress fill their %zu bytes of memory; try again",
+                           claim->budget->limit);
+    } while (!atomic_compare_exchange_weak(&claim->budget->claimed, &claimed, claimed + more));
+    claim->bytes += more;
+    return true;
+}
+
 bool td_context_afford(const td_context *context, size_t bytes, td_error *err) {
     size_t used = context->memory_used + context->text.bytes;
-    if (used <= context->memory_limit && bytes <= context->memory_limit - used) return true;
+    if (used <= context->memory_limit && bytes <= context->memory_limit - used)
+        return raise_claim(context->claim, used + bytes, err);
     return td_fail(err, TD_TOO_LARGE, "the run needs %zu bytes on top of %zu, and its memory limit is %zu", bytes, used,
                    context->memory_limit);
 }

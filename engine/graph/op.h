@@ -50,6 +50,17 @@ static inline bool td_infer_dim_open(const td_infer *c, int64_t dim) {
 /* The rule of an op whose outputs all have the shape of its first input. */
 bool td_shape_like_input(td_infer *c, td_error *err);
 
+/* The memory that all runs may take together, and one run's part of it, which grows until the run ends. */
+typedef struct {
+    size_t limit;
+    atomic_size_t claimed;
+} td_budget;
+
+typedef struct {
+    td_budget *budget;
+    size_t bytes;
+} td_claim;
+
 /* What the ops of one run share. */
 typedef struct {
     td_team *team;
@@ -59,6 +70,7 @@ typedef struct {
     size_t memory_used;
     td_arena text;    /* bytes of the strings that the run has made */
     td_random random; /* seeded afresh for each run */
+    td_claim *claim;  /* may be NULL */
 } td_context;
 
 /* False once the deadline has passed or the caller has left. An op that can run for long asks now and then. */

@@ -10,6 +10,7 @@
 struct td_service {
     td_service_options options;
     td_pool *pool;
+    td_budget budget;
     atomic_size_t jobs; /* submitted and not done */
 };
 
@@ -23,6 +24,7 @@ td_service *td_service_new(const td_service_options *options, td_error *err) {
     td_service *service = calloc(1, sizeof *service);
     if ((service || td_fail_memory(err)) && (service->pool = td_pool_new(options->threads, err))) {
         service->options = *options;
+        service->budget.limit = options->total_memory ? options->total_memory : SIZE_MAX;
         return service;
     }
     free(service);
@@ -75,6 +77,7 @@ static td_run describe_run(td_job *job) {
                   .deadline = job->deadline,
                   .cancelled = &job->cancelled,
                   .memory_limit = job->service->options.run_memory,
+                  .budget = &job->service->budget,
                   .observe = job->observe,
                   .observer = job->observer,
                   .results = job->results};

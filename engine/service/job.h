@@ -70,6 +70,7 @@ typedef struct {
     int threads;
     size_t max_queued_jobs; /* past it, jobs fail at once with TD_EXHAUSTED; 0 for no limit */
     size_t run_memory;      /* bytes for one run; 0 for the default */
+    size_t total_memory;    /* bytes for all runs together; 0 for no limit */
     unsigned plan_options;  /* added to every query's */
     bool no_batching;
     struct td_scopes *scopes; /* borrowed; may be NULL */
