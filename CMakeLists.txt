@@ -18,7 +18,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(ENGINE_LIBS REQUIRED IMPORTED_TARGET libuv libcjson libxxhash sqlite3 libpq)
+pkg_check_modules(ENGINE_LIBS REQUIRED IMPORTED_TARGET libuv libcjson libxxhash libpcre2-8 sqlite3 libpq)
 
 add_library(tensord_options INTERFACE)
 target_include_directories(tensord_options INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)

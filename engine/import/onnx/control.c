@@ -16,11 +16,6 @@ static const td_onnx_attribute *find_source(const td_onnx_call *call, const char
     return NULL;
 }
 
-static void *call_array(td_onnx_call *call, size_t count, size_t size) {
-    void *items = td_arena_array(&call->arena, count, size);
-    return items ? items : td_graph_fail_memory(call->graph);
-}
-
 /* Finds the graph, and makes room for all its outputs but the first `skipped`, since a node need not name them all. */
 static bool find_subgraph(td_onnx_call *call, const char *name, size_t inputs, size_t skipped, size_t carried,
                           subgraph *found) {
@@ -34,7 +29,7 @@ static bool find_subgraph(td_onnx_call *call, const char *name, size_t inputs, s
                              "the graph '%s' has %zu inputs and %zu outputs, but needs %zu and %zu", name,
                              source->inputs.count, source->outputs.count, inputs, outputs);
     *found = (subgraph){call, source};
-    return (call->out = call_array(call, source->outputs.count, sizeof(td_value *)));
+    return (call->out = td_onnx_array(call, source->outputs.count, sizeof(td_value *)));
 }
 
 static bool build_subgraph(void *context, td_graph *graph, td_values parameters, td_value **outputs) {
@@ -62,8 +57,8 @@ static void convert_if(td_onnx_call *call) {
 /* One for each of the body's outputs from `first` on, with its declared shape where that can be read. */
 static td_collection *new_collections(const subgraph *body, size_t first) {
     size_t count = body->source->outputs.count - first;
-    td_collection *collections = call_array(body->call, count, sizeof(td_collection));
-    td_onnx_type *types = call_array(body->call, count, sizeof(td_onnx_type));
+    td_collection *collections = td_onnx_array(body->call, count, sizeof(td_collection));
+    td_onnx_type *types = td_onnx_array(body->call, count, sizeof(td_onnx_type));
     if (!collections || !types) return NULL;
     td_error ignored;
     for (size_t i = 0; i < count; i++)
@@ -75,7 +70,7 @@ static td_collection *new_collections(const subgraph *body, size_t first) {
 /* Exporters write bodies that take the trip number or the condition as a list of one, and declare it so. */
 static bool build_loop_body(void *context, td_graph *graph, td_values parameters, td_value **outputs) {
     const subgraph *body = context;
-    td_value **shaped = call_array(body->call, parameters.count, sizeof(td_value *));
+    td_value **shaped = td_onnx_array(body->call, parameters.count, sizeof(td_value *));
     if (!shaped) return false;
     memcpy(shaped, parameters.items, parameters.count * sizeof(td_value *));
     td_onnx_type declared;
@@ -161,7 +156,7 @@ static void convert_batched_scan(td_onnx_call *call) {
 
 static bool map_one_item(void *context, td_graph *graph, td_values parameters, td_value **outputs) {
     td_onnx_call *call = ((const subgraph *)context)->call;
-    td_value **items = call_array(call, call->input_count, sizeof(td_value *));
+    td_value **items = td_onnx_array(call, call->input_count, sizeof(td_value *));
     if (!items) return false;
     for (size_t i = 0; i < call->input_count; i++) {
         td_value *input = call->in[i];

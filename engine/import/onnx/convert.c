@@ -15,6 +15,11 @@ static const struct {
     {"", 26, td_onnx_history},
     {"", 26, td_onnx_control},
     {"", 26, td_onnx_current},
+    {"ai.onnx.ml", 5, td_onnx_ml_features},
+    {"ai.onnx.ml", 5, td_onnx_ml_models},
+    {"ai.onnx.ml", 5, td_onnx_ml_trees},
+    {"com.microsoft", 1, td_onnx_microsoft},
+    {"com.microsoft", 1, td_onnx_microsoft_attention},
 };
 
 static bool lists(const char *words, td_slice word) {
@@ -139,6 +144,49 @@ td_attr td_onnx_take(td_onnx_call *call, td_attr fallback) {
     if (taken.kind == fallback.kind) return taken;
     td_graph_fail(call->graph, TD_INVALID, "the attribute '%s' has the wrong type", fallback.name);
     return fallback;
+}
+
+int td_onnx_take_choice(td_onnx_call *call, const char *name, const char *choices) {
+    if (!td_onnx_has(call, name)) return 0;
+    td_slice given = td_onnx_take(call, td_text(name, "")).text, choice;
+    int position = 0;
+    for (td_slice rest = td_slice_of(choices); td_slice_split(&rest, ' ', &choice); position++)
+        if (td_slice_equal(given, choice)) return position;
+    td_graph_fail(call->graph, TD_UNSUPPORTED, "the attribute '%s' is '%.*s', not one of: %s", name,
+                  TD_SLICE_ARGS(given), choices);
+    return 0;
+}
+
+void *td_onnx_array(td_onnx_call *call, size_t count, size_t size) {
+    void *items = td_arena_array(&call->arena, count, size);
+    return items ? items : td_graph_fail_memory(call->graph);
+}
+
+static td_tensor as_tensor(td_onnx_call *call, const td_attr *attr) {
+    if (attr->kind == TD_ATTR_TENSOR) return *attr->tensor;
+    if (attr->kind == TD_ATTR_INTS)
+        return (td_tensor){TD_INT64, TD_SHAPE((int64_t)attr->ints.count), (void *)attr->ints.items};
+    if (attr->kind == TD_ATTR_TEXTS)
+        return (td_tensor){TD_STRING, TD_SHAPE((int64_t)attr->texts.count), (void *)attr->texts.items};
+    float *items = attr->kind == TD_ATTR_FLOATS ? td_onnx_array(call, attr->floats.count, sizeof *items) : NULL;
+    if (!items) {
+        td_graph_fail(call->graph, TD_INVALID, "the attribute '%s' must be a list", attr->name);
+        return (td_tensor){0};
+    }
+    for (size_t i = 0; i < attr->floats.count; i++) items[i] = (float)attr->floats.items[i];
+    return (td_tensor){TD_FLOAT32, TD_SHAPE((int64_t)attr->floats.count), items};
+}
+
+td_tensor td_onnx_take_list(td_onnx_call *call, const char *names) {
+    td_tensor found = {0};
+    for (td_slice rest = td_slice_of(names), name; td_slice_split(&rest, ' ', &name);) {
+        td_attr *attr = find_attr(call, name);
+        if (!attr) continue;
+        td_tensor list = as_tensor(call, attr);
+        if (td_tensor_count(&list)) found = list;
+        attr->name = NULL;
+    }
+    return found;
 }
 
 void td_onnx_default(td_onnx_call *call, td_attr attr) {

@@ -35,12 +35,16 @@ typedef struct {
 
 /* Each ends in a zeroed row. */
 extern const td_onnx_conversion td_onnx_history[], td_onnx_control[], td_onnx_current[];
+extern const td_onnx_conversion td_onnx_ml_features[], td_onnx_ml_models[], td_onnx_ml_trees[];
+extern const td_onnx_conversion td_onnx_microsoft[], td_onnx_microsoft_attention[];
 
 /* Fails with TD_UNSUPPORTED, listing every op that the model needs and tensord lacks. */
 bool td_onnx_survey(td_onnx_file *file, td_error *err);
 /* For a node that passed the survey. */
 bool td_onnx_convert(td_onnx_call *call);
 
+/* Zeroed memory that lasts as long as the call. NULL on failure. */
+void *td_onnx_array(td_onnx_call *call, size_t count, size_t size);
 /* Emits the call as `op`, or under its own name if that is NULL, using up the attributes. Gives the first output. */
 td_value *td_onnx_emit(td_onnx_call *call, const char *op);
 void td_onnx_set_input(td_onnx_call *call, size_t position, td_value *value);
@@ -48,6 +52,11 @@ void td_onnx_set_input(td_onnx_call *call, size_t position, td_value *value);
 void td_onnx_default(td_onnx_call *call, td_attr attr);
 /* Removes an attribute and gives it, or gives `fallback`, which has its name and kind. Another kind is a failure. */
 td_attr td_onnx_take(td_onnx_call *call, td_attr fallback);
+/* Removes a text attribute and gives its position among `choices`, which have spaces between. The default is 0. */
+int td_onnx_take_choice(td_onnx_call *call, const char *name, const char *choices);
+/* Removes the lists or tensors with any of these names, and gives the one that has elements as a tensor that lasts as
+ * long as the call, or else "none". */
+td_tensor td_onnx_take_list(td_onnx_call *call, const char *names);
 bool td_onnx_has(const td_onnx_call *call, const char *name);
 /* Removes an attribute that cannot change the result. */
 void td_onnx_ignore(td_onnx_call *call, const char *name);

@@ -1,0 +1,54 @@
+/* ONNX's optionals. One that holds a value is that value, so clients feed and fetch it as usual. One that holds nothing
+ * is a tensor whose TD_MAX_RANK dimensions are all zero, or a sequence of just that tensor. */
+#include "engine/graph/graph.h"
+#include "engine/ops/sequence/sequence.h"
+
+typedef struct {
+    td_dtype dtype;
+} none_attrs;
+
+static const td_shape no_shape = {.rank = TD_MAX_RANK};
+
+static bool has_element(const td_tensor *x) {
+    if (x && x->dtype == TD_SEQUENCE) {
+        if (td_sequence_of(x)->count != 1) return true;
+        x = &td_sequence_of(x)->items[0].tensor;
+    }
+    return x && !td_shape_equal(&x->shape, &no_shape);
+}
+
+static bool none_types(td_infer *c, td_error *err) {
+    (void)err;
+    c->out[0].dtype = ((const none_attrs *)c->attrs)->dtype;
+    return true;
+}
+
+static bool none_run(const td_call *c, td_error *err) { return td_call_allocate(c, 0, &no_shape, err); }
+
+static bool has_shape(td_infer *c, td_error *err) {
+    (void)err;
+    c->out[0].shape = TD_SCALAR;
+    return true;
+}
+
+static bool has_run(const td_call *c, td_error *err) {
+    (void)err;
+    *(uint8_t *)c->out[0].data = has_element(c->in[0]);
+    return true;
+}
+
+static bool get_run(const td_call *c, td_error *err) {
+    if (!has_element(c->in[0])) return td_fail(err, TD_INVALID, "the optional value holds nothing");
+    return td_call_take(c, 0, &c->out[0], err);
+}
+
+static const td_field none_fields[] = {{TD_FIELD(none_attrs, dtype, DTYPE), .required = true}};
+
+TD_OP_FAMILY(optional) = {
+    /* It has no shape rule, so that nothing is inferred from the shape that marks it. */
+    {"OptionalNone", "", "A", .flags = TD_OP_ALLOCATES | TD_OP_INTERNAL, .fields = TD_FIELDS(none_attrs, none_fields),
+     .types = none_types, .run = none_run},
+    {"OptionalHasElement", "A?", "B", .flags = TD_OP_ANY_RANK, .shape = has_shape, .run = has_run},
+    {"OptionalGetElement", "T", "T", TD_ANY_DTYPE, TD_OP_ALLOCATES, .run = get_run},
+    {0},
+};

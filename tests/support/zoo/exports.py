@@ -1,0 +1,167 @@
+"""Models as PyTorch's two exporters write them: NAME by the TorchScript one, and NAME-dynamo by the newer one.
+
+PRETRAINED come from huggingface.co. ARCHITECTURES are small, with seeded random weights.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tests.support import zoo
+from tests.support.client import Arrays
+
+Axes = dict[str, dict[int, str]]
+TEXT_AXES = {"input_ids": {0: "batch", 1: "tokens"}, "attention_mask": {0: "batch", 1: "tokens"}}
+DECODER_AXES = {"decoder_input_ids": {0: "batch", 1: "decoded"}}
+IMAGE_AXES = {"pixel_values": {0: "batch"}}
+SMALL = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 128}
+SMALL_TEXT = {**SMALL, "vocab_size": 1000, "pad_token_id": 0}
+
+
+@dataclass(frozen=True)
+class Export:
+    kind: str  # a class of transformers
+    source: str | dict[str, Any]  # a repository, or a configuration
+    sample: zoo.Sampler
+    axes: Axes
+    outputs: tuple[str, ...] = ("logits",)
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def text(random: np.random.Generator, batch: int = 1, length: int = 32) -> Arrays:
+    """The first row is full, and the others are padded."""
+    lengths = np.append(length, random.integers(1, length + 1, batch - 1))
+    mask = (np.arange(length) < lengths[:, None]).astype(np.int64)
+    return {"input_ids": random.integers(5, 1000, (batch, length)) * mask, "attention_mask": mask}
+
+
+def decoding(encoded: zoo.Sampler) -> zoo.Sampler:
+    def sample(random: np.random.Generator, batch: int = 1, length: int = 32) -> Arrays:
+        decoded = random.integers(5, 1000, (batch, length // 2 + 1))
+        return {**encoded(random, batch, length), "decoder_input_ids": decoded}
+
+    return sample
+
+
+def fixed(name: str, *dims: int) -> zoo.Sampler:
+    return lambda random, batch=1, length=0: zoo.normal_input(name, *dims)(random, batch)
+
+
+def sound(random: np.random.Generator, batch: int = 1, length: int = 32) -> Arrays:
+    return {"input_values": random.standard_normal((batch, 500 * length), dtype=np.float32)}
+
+
+def language(kind: str, source: str | dict[str, Any], *outputs: str, **options: Any) -> Export:
+    return Export(kind, source, text, TEXT_AXES, outputs or ("logits",), options)
+
+
+def vision(kind: str, source: str | dict[str, Any], size: int, *outputs: str) -> Export:
+    return Export(kind, source, fixed("pixel_values", 3, size, size), IMAGE_AXES, outputs or ("logits",))
+
+
+PRETRAINED = {
+    "vit": vision("ViTForImageClassification", "google/vit-base-patch16-224", 224),
+    "distilbert": language("DistilBertModel", "distilbert/distilbert-base-uncased", "last_hidden_state"),
+    "cross-encoder": language("BertForSequenceClassification", "cross-encoder/ms-marco-MiniLM-L6-v2"),
+    "gpt2": language("GPT2LMHeadModel", "openai-community/gpt2", use_cache=False),
+    "t5-small": Export(
+        "T5ForConditionalGeneration",
+        "google-t5/t5-small",
+        decoding(text),
+        TEXT_AXES | DECODER_AXES,
+        options={"use_cache": False},
+    ),
+    "whisper-tiny": Export(
+        "WhisperForConditionalGeneration",
+        "openai/whisper-tiny",
+        decoding(fixed("input_features", 80, 3000)),
+        {"input_features": {0: "batch"}} | DECODER_AXES,
+        options={"use_cache": False},
+    ),
+    "detr": vision("DetrForObjectDetection", "facebook/detr-resnet-50", 320, "logits", "pred_boxes"),
+    "wav2vec2": Export(
+        "Wav2Vec2ForCTC", "facebook/wav2vec2-base-960h", sound, {"input_values": {0: "batch", 1: "samples"}}
+    ),
+}
+
+HIDDEN = "last_hidden_state"
+ARCHITECTURES = {
+    "llama": language("LlamaForCausalLM", {**SMALL_TEXT, "num_key_value_heads": 2}, use_cache=False),
+    "gpt-neox": language("GPTNeoXForCausalLM", SMALL_TEXT, use_cache=False),
+    "bloom": language("BloomForCausalLM", {"vocab_size": 1000, "n_layer": 2, "n_head": 4}, use_cache=False),
+    "deberta": language(
+        "DebertaV2Model", {**SMALL_TEXT, "relative_attention": True, "pos_att_type": ["p2c", "c2p"]}, HIDDEN
+    ),
+    "mpnet": language("MPNetModel", SMALL_TEXT, HIDDEN),
+    "convbert": language("ConvBertModel", {**SMALL_TEXT, "embedding_size": 64}, HIDDEN),
+    "swin": vision("SwinModel", {"image_size": 56, "embed_dim": 24, "depths": [2, 2], "num_heads": [2, 4]}, 56, HIDDEN),
+    "convnext": vision("ConvNextV2Model", {"hidden_sizes": [16, 32, 64, 128], "depths": [1, 1, 2, 1]}, 96, HIDDEN),
+    "segformer": vision("SegformerForSemanticSegmentation", {"depths": [1, 1, 1, 1], "decoder_hidden_size": 32}, 128),
+    "mobilevit": vision("MobileViTModel", {"image_size": 128, "hidden_sizes": [64, 80, 96]}, 128, HIDDEN),
+    "yolos": vision("YolosForObjectDetection", {**SMALL, "image_size": [96, 128]}, 64, "logits", "pred_boxes"),
+    "wavlm": Export(
+        "WavLMModel", {**SMALL, "conv_dim": [32] * 7}, sound, {"input_values": {0: "batch", 1: "samples"}}, (HIDDEN,)
+    ),
+}
+
+
+def load(export: Export) -> Any:
+    import torch
+    import transformers
+
+    kind = getattr(transformers, export.kind)
+    if isinstance(export.source, str):
+        return kind.from_pretrained(export.source, dtype=torch.float32)
+    torch.manual_seed(0)
+    return kind(kind.config_class(**export.source))
+
+
+def write(export: Export, dynamo: bool, target: Path) -> None:
+    import torch
+
+    sample = export.sample(np.random.default_rng(0), batch=2, length=12)
+
+    class Wrapper(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = load(export)
+
+        def forward(self, *inputs: Any) -> Any:
+            results = self.model(**dict(zip(sample, inputs, strict=True)), **export.options)
+            return tuple(results[name] for name in export.outputs)
+
+    options: dict[str, Any] = {"dynamic_axes": export.axes, "opset_version": 17}
+    if dynamo:
+        shapes = tuple(dict.fromkeys(export.axes[name], torch.export.Dim.AUTO) for name in sample)
+        options = {"dynamic_shapes": (shapes,), "external_data": False, "verbose": False}
+    inputs = tuple(torch.from_numpy(value) for value in sample.values())
+    names = {"input_names": list(sample), "output_names": list(export.outputs)}
+    torch.onnx.export(Wrapper().eval(), inputs, target, dynamo=dynamo, **names, **options)
+
+
+def names(exports: dict[str, Export]) -> list[str]:
+    return [name + suffix for name in exports for suffix in ("", "-dynamo")]
+
+
+for full_name in names(PRETRAINED | ARCHITECTURES):
+    chosen = (PRETRAINED | ARCHITECTURES)[full_name.removesuffix("-dynamo")]
+    maker: Callable[[Path], None] = functools.partial(write, chosen, full_name.endswith("-dynamo"))
+    zoo.model(full_name, chosen.sample)(maker)
+
+
+def phonemes(random: np.random.Generator, batch: int = 1, length: int = 32) -> Arrays:
+    """The scales are of the noise, the length, and the noise in durations."""
+    return {
+        "input": random.integers(1, 120, (batch, length)),
+        "input_lengths": np.full(batch, length),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
+
+
+@zoo.model("piper", phonemes)
+def piper(target: Path) -> None:
+    zoo.download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", target)
