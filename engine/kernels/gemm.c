@@ -29,7 +29,7 @@ td_gemm td_gemm_part(const td_gemm *gemm, size_t row, size_t rows, size_t column
     else
         part.a.data += row * part.a.row_stride;
     if (part.packed_b)
-        part.packed_b += column * part.depth;
+        part.packed_b += column * (part.narrow ? part.narrow : part.depth);
     else
         part.b.data += column * part.b.column_stride;
     part.c += row * part.c_stride + column;

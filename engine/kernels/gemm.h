@@ -40,6 +40,8 @@ typedef struct {
     /* B is `b`, unless `packed_b` is set: the result of `pack` for this depth. */
     td_matrix b;
     const float *packed_b;
+    size_t narrow; /* 0, or narrow_column_floats(depth) if `packed_b` is the result of `pack_narrow` */
+    bool finite_b; /* `packed_b` holds no infinity or NaN, so a product with zero may be left out */
 
     float *c;
     size_t c_stride;
@@ -55,6 +57,14 @@ typedef struct td_gemm_kernels {
     void (*pack)(float *packed, td_matrix b, size_t depth, size_t columns);
     /* Computes the whole product on the calling thread, blocked for the caches. */
     void (*run)(const td_gemm *gemm);
+
+    /* The product with both operands rounded to 16 bits, which is up to twice as fast and at least as accurate as one
+     * in bfloat16. Where `can_narrow` is false, this CPU would gain nothing by it and the other two must not be used.
+     */
+    bool (*can_narrow)(void);
+    size_t (*narrow_column_floats)(size_t depth);
+    /* As `pack`, with narrow_column_floats(depth) in the place of `depth` floats for each column. */
+    void (*pack_narrow)(float *packed, td_matrix b, size_t depth, size_t columns);
 } td_gemm_kernels;
 
 /* `columns` rounded up to whole panels. */

@@ -75,22 +75,48 @@ static td_node *read_softmax(const td_value *weights, bool *zero_undefined) {
     return axis == -1 || axis == weights->type.shape.rank - 1 ? softmax : NULL;
 }
 
+/* The Concat that makes a list of sizes, perhaps behind the Where with which PyTorch turns -1 into 1 for Expand. */
+static td_node *read_size_list(const td_value *list, int count) {
+    td_node *guard = td_made_by(list, "Where"), *test = guard ? td_made_by(guard->in[0], "Equal") : NULL;
+    td_node *join = td_made_by(test && test->in[0] == guard->in[2] ? guard->in[2] : list, "Concat");
+    return join && join->input_count == count && join->out->type.shape.dims[0] == count ? join : NULL;
+}
+
+static bool is_size(td_value *size, int64_t wanted) {
+    double scalar;
+    return td_value_scalar(size, &scalar) && scalar == (double)wanted;
+}
+
+/* How often Expand and Reshape repeat each head of [batch, heads, time, size]. The sizes of the batch and of the time
+ * often come from other tensors, so it is enough that both ops ask for the same. */
+static int64_t read_group(const td_node *expand, const td_node *merge, const int64_t *dims) {
+    const td_shape *repeated = &expand->out->type.shape;
+    if (repeated->rank == 5 && td_dim_known(repeated->dims[2]) &&
+        td_shape_same(repeated, &TD_SHAPE(dims[0], dims[1], repeated->dims[2], dims[2], dims[3])) &&
+        td_shape_same(&merge->out->type.shape,
+                      &TD_SHAPE(dims[0], td_dim_mul(dims[1], repeated->dims[2]), dims[2], dims[3])))
+        return repeated->dims[2];
+    td_node *wide = read_size_list(expand->in[1], 5), *merged = read_size_list(merge->in[1], 4);
+    double group;
+    if (!wide || !merged || wide->in[0] != merged->in[0] || wide->in[3] != merged->in[2] ||
+        !td_value_scalar(wide->in[2], &group) || !(group >= 1 && group <= INT32_MAX))
+        return 1;
+    int64_t heads = merge->out->type.shape.dims[1];
+    bool fits = td_dim_known(dims[1]) && is_size(wide->in[1], dims[1]) &&
+                heads == td_dim_mul(dims[1], (int64_t)group) && td_dim_known(dims[3]) &&
+                is_size(wide->in[4], dims[3]) && is_size(merged->in[3], dims[3]);
+    return fits ? (int64_t)group : 1;
+}
+
 /* If the operand is [batch, heads, time, size] with each head repeated by Unsqueeze, Expand and Reshape, returns how
  * often, and sets `original`. Otherwise 1. */
 static int64_t read_repeats(const td_transposed *operand, td_transposed *original) {
     td_node *merge = td_is_in_order(operand) && operand->rank == 4 ? td_made_by(operand->source, "Reshape") : NULL;
     td_node *expand = merge ? td_made_by(merge->in[0], "Expand") : NULL;
     td_node *split = expand ? td_made_by(expand->in[0], "Unsqueeze") : NULL;
-    double axis;
-    if (!split || !td_value_scalar(split->in[1], &axis) || axis != 2 || split->in[0]->type.shape.rank != 4) return 1;
-    const td_shape *repeated = &expand->out->type.shape;
-    const int64_t *dims = split->in[0]->type.shape.dims;
-    int64_t group = repeated->rank == 5 ? repeated->dims[2] : 1;
-    if (group <= 1 || !td_shape_same(repeated, &TD_SHAPE(dims[0], dims[1], group, dims[2], dims[3])) ||
-        !td_shape_same(&merge->out->type.shape, &TD_SHAPE(dims[0], td_dim_mul(dims[1], group), dims[2], dims[3])))
-        return 1;
+    if (!split || !is_size(split->in[1], 2) || split->in[0]->type.shape.rank != 4) return 1;
     *original = td_look_through(split->in[0], false);
-    return group;
+    return TD_MAX(read_group(expand, merge, split->in[0]->type.shape.dims), 1);
 }
 
 static int64_t share_heads(td_transposed *k, td_transposed *v) {
@@ -143,7 +169,31 @@ static td_value *find_attention(td_node *node, void *context) {
     return td_node_is(node, "Transpose") ? fuse_output_order(node) : NULL;
 }
 
+static bool mixes_values(const td_value *value) {
+    bool zero_undefined;
+    td_node *product = td_made_by(value, "MatMul");
+    return product && read_softmax(product->in[0], &zero_undefined);
+}
+
+/* Broadcasting a mask gives the scores open sizes of their own, and a later Shape then reads those from the scores,
+ * which would keep them from being fused away. `last` is the latest result of attention, which has those sizes too. */
+static td_value *read_size_from_result(td_node *node, void *last) {
+    td_value **result = last;
+    if (mixes_values(node->out) || (td_node_is(node, "Transpose") && mixes_values(node->in[0]))) *result = node->out;
+    if (!*result || !td_node_is(node, "Shape") || !node->out->hint || td_tensor_count(&node->out->type) != 1)
+        return NULL;
+    const td_value *source = node->in[0];
+    if (!td_made_by(source, "MatMul") && !td_made_by(source, "Add") && !td_made_by(source, "Where")) return NULL;
+    for (int axis = 0; axis < (*result)->type.shape.rank && !(*result)->may_be_dead && !(*result)->ordered; axis++)
+        if (td_dim_same((*result)->type.shape.dims[axis], node->out->hint[0]))
+            return td_emit(node->graph, "Shape", TD_IN(*result),
+                           TD_WITH(td_int("start", axis), td_int("end", axis + 1)));
+    return NULL;
+}
+
 void td_pass_attention(td_graph *graph, const td_pass_options *options) {
     (void)options;
+    td_value *last_result = NULL;
+    td_graph_rewrite(graph, read_size_from_result, &last_result);
     td_graph_rewrite(graph, find_attention, NULL);
 }

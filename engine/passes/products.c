@@ -1,18 +1,14 @@
 /* Lowers float32 matrix products. One with a single matrix on the right becomes a Dense, whose weights are packed if
  * they are invariant and which takes in the bias, residual and activation that follow it. In the others, Transposes and
- * constant factors become strides and a scale. Recurrent ops get packed weights too. */
+ * constant factors become strides and a scale. */
+#include "engine/kernels/gemm.h"
 #include "engine/ops/elementwise/elementwise.h"
-#include "engine/ops/recurrent/recurrence.h"
 #include "engine/passes/operands.h"
 #include "engine/passes/passes.h"
 
-#include <stdio.h>
-
-enum { A, B, BIAS, RESIDUAL };
-
-static td_value *pack(td_graph *graph, td_value *matrices, bool transposed) {
-    return td_emit(graph, "PackMatrix", TD_IN(matrices), TD_WITH(td_int("transposed", transposed)));
-}
+enum { A, B, BIAS, RESIDUAL, FINITE };
+/* With a shorter side than this, rounding A to 16 bits costs more than the product gains. */
+enum { NARROW_SIDE = 48 };
 
 static int64_t size_along(const td_transposed *operand, int axis) {
     return operand->source->type.shape.dims[operand->order[axis]];
@@ -28,7 +24,8 @@ static td_transposed strided_operand(td_value *value) {
     return operand;
 }
 
-static td_value *multiply(td_graph *graph, td_value *a_value, td_transposed a, td_transposed b, double scale) {
+static td_value *multiply(td_graph *graph, const td_pass_options *options, td_value *a_value, td_transposed a,
+                          td_transposed b, double scale) {
     bool one_matrix = b.rank == 2 && td_shape_concrete(&b.source->type.shape);
     if (one_matrix && !td_is_in_order(&a) && b.source->invariant && a_value)
         a = (td_transposed){.source = a_value, .scale = 1};
@@ -36,9 +33,16 @@ static td_value *multiply(td_graph *graph, td_value *a_value, td_transposed a, t
     if (!one_matrix || !td_is_in_order(&a))
         return td_emit(graph, "StridedMatMul", TD_IN(a.source, b.source),
                        TD_WITH(td_order_attr("a_order", &a), td_order_attr("b_order", &b), td_float("scale", scale)));
+    int64_t depth = size_along(&b, 0), columns = size_along(&b, 1);
     bool packed = b.source->invariant, transposed = !td_is_in_order(&b);
-    return td_emit(graph, "Dense", TD_IN(a.source, packed ? pack(graph, b.source, transposed) : b.source),
-                   TD_WITH(td_int("columns", size_along(&b, 1)), td_int("packed", packed),
+    bool narrow =
+        packed && options->bf16 && TD_MIN(depth, columns) >= NARROW_SIDE && td_kernels_get()->gemm->can_narrow();
+    td_value *weights[] = {b.source, NULL};
+    if (packed)
+        td_emit_many(graph, "PackMatrix", TD_IN(b.source),
+                     TD_WITH(td_int("transposed", transposed), td_int("narrow", narrow)), 2, weights);
+    return td_emit(graph, "Dense", TD_IN(a.source, weights[0], NULL, NULL, weights[1]),
+                   TD_WITH(td_int("depth", depth), td_int("columns", columns), td_int("narrow", narrow),
                            td_int("transposed", transposed), td_float("scale", scale)));
 }
 
@@ -48,19 +52,28 @@ static td_node *open_dense(const td_value *value) {
     return dense && td_node_int(dense, "activation") == TD_ACTIVATION_NONE ? dense : NULL;
 }
 
-static bool is_bias_for(const td_value *addend, const td_value *product) {
+static bool is_bias_for(const td_value *addend, const td_value *product, int64_t columns) {
     const td_shape *row = &addend->type.shape, *shape = &product->type.shape;
-    int64_t columns = shape->rank > 0 ? shape->dims[shape->rank - 1] : TD_OPEN;
-    return row->rank >= 1 && row->rank <= shape->rank && row->dims[row->rank - 1] == columns &&
-           td_shape_product(row, 0, row->rank) == columns;
+    return row->rank >= 1 && row->rank <= TD_MAX(shape->rank, 1) && columns >= 0 &&
+           row->dims[row->rank - 1] == columns && td_shape_product(row, 0, row->rank) == columns;
+}
+
+/* Two activations whose open sizes are not known to agree nearly always do, and Dense copes where they do not. */
+static bool may_match(const td_value *addend, const td_value *product) {
+    const td_shape *a = &addend->type.shape, *b = &product->type.shape;
+    if (a->rank < 0 || b->rank < 0 || !td_shape_compatible(a, b)) return false;
+    for (int axis = 0; axis < a->rank; axis++)
+        if ((a->dims[axis] == 1) != (b->dims[axis] == 1)) return false;
+    return true;
 }
 
 static td_value *absorb_addend(const td_node *dense, td_value *addend) {
     if (!dense) return NULL;
-    td_value *in[] = {dense->in[A], dense->in[B], dense->in[BIAS], dense->in[RESIDUAL]};
-    if (is_bias_for(addend, dense->out) && (!in[BIAS] || (in[BIAS]->invariant && addend->invariant)))
+    td_value *in[] = {dense->in[A], dense->in[B], dense->in[BIAS], dense->in[RESIDUAL], dense->in[FINITE]};
+    if (is_bias_for(addend, dense->out, td_node_int(dense, "columns")) &&
+        (!in[BIAS] || (in[BIAS]->invariant && addend->invariant)))
         in[BIAS] = in[BIAS] ? TD_EMIT(dense->graph, "Add", in[BIAS], addend) : addend;
-    else if (!in[RESIDUAL] && td_shape_same(&addend->type.shape, &dense->out->type.shape))
+    else if (!in[RESIDUAL] && may_match(addend, dense->out))
         in[RESIDUAL] = addend;
     else
         return NULL;
@@ -76,29 +89,34 @@ static td_value *absorb_scale(const td_value *product, double scale) {
     if (!node || node->in[RESIDUAL] || (node->in[BIAS] && !node->in[BIAS]->invariant)) return NULL;
     td_value *bias = node->in[BIAS];
     if (bias) bias = TD_EMIT(node->graph, "Mul", bias, td_scalar_like(node->graph, bias, scale));
-    return td_emit_changed(node, TD_IN(node->in[A], node->in[B], bias),
+    return td_emit_changed(node, TD_IN(node->in[A], node->in[B], bias, NULL, node->in[FINITE]),
                            TD_WITH(td_float("scale", td_node_float(node, "scale") * scale)));
 }
 
 static td_value *absorb_activation(const td_node *node) {
-    td_node *dense = node->input_count > 0 ? open_dense(node->in[0]) : NULL;
+    if (node->input_count == 0) return NULL;
+    td_node *reshape = td_made_only_by(node->in[0], "Reshape"), *dense = open_dense((reshape ? reshape : node)->in[0]);
     td_activation activation;
     if (!dense || !td_activation_of(node, &activation)) return NULL;
-    return td_emit_changed(dense, td_node_inputs(dense),
-                           TD_WITH(td_int("activation", activation.kind), td_float("alpha", activation.alpha),
-                                   td_float("beta", activation.beta)));
+    td_value *activated =
+        td_emit_changed(dense, td_node_inputs(dense),
+                        TD_WITH(td_int("activation", activation.kind), td_float("alpha", activation.alpha),
+                                td_float("beta", activation.beta)));
+    return reshape ? td_emit_changed(reshape, TD_IN(activated, reshape->in[1]), TD_NO_ATTRS) : activated;
 }
 
-static td_value *lower_gemm(const td_node *node) {
+static td_value *lower_gemm(const td_node *node, const td_pass_options *options) {
     td_graph *graph = node->graph;
     td_value *addend = td_node_float(node, "beta") == 0 ? NULL : node->in[2];
     /* Only Gemm itself refuses an addend that is larger than the product. */
-    if (addend && !is_bias_for(addend, node->out) && !td_shape_same(&addend->type.shape, &node->out->type.shape))
+    int64_t columns = node->in[1]->type.shape.dims[!td_node_int(node, "transB")];
+    if (addend && !is_bias_for(addend, node->out, columns) &&
+        !td_shape_same(&addend->type.shape, &node->out->type.shape))
         return NULL;
     td_transposed a = strided_operand(node->in[0]), b = strided_operand(node->in[1]);
     if (td_node_int(node, "transA")) a = td_with_last_axes_swapped(a);
     if (td_node_int(node, "transB")) b = td_with_last_axes_swapped(b);
-    td_value *product = multiply(graph, NULL, a, b, td_node_float(node, "alpha"));
+    td_value *product = multiply(graph, options, NULL, a, b, td_node_float(node, "alpha"));
     if (!product || !addend) return product;
     if (td_node_float(node, "beta") != 1)
         addend = TD_EMIT(graph, "Mul", addend, td_scalar_like(graph, addend, td_node_float(node, "beta")));
@@ -116,30 +134,8 @@ static td_value *absorb_reshapes(const td_node *restore) {
     if (flat->rank < 1 || !td_dim_same(shape.dims[shape.rank - 1], flat->dims[flat->rank - 1])) return NULL;
     shape.dims[shape.rank - 1] = td_node_int(dense, "columns");
     if (!td_shape_same(&shape, &restore->out->type.shape)) return NULL;
-    return td_emit_changed(dense, TD_IN(flatten->in[0], dense->in[B], dense->in[BIAS]), TD_NO_ATTRS);
-}
-
-/* Weights that change from run to run are packed too, in the run, since every step reads them again. */
-static td_value *pack_recurrent(td_node *node, td_cell cell) {
-    td_graph *graph = node->graph;
-    td_value *in[TD_RECURRENT_INPUTS] = {0}, *out[3];
-    memcpy(in, node->in, (size_t)node->input_count * sizeof *in);
-    const td_shape *w = &in[TD_RECURRENT_W]->type.shape, *r = &in[TD_RECURRENT_R]->type.shape;
-    int64_t gates = (int64_t)td_cell_gates(cell);
-    if (w->rank != 3 || r->rank != 3 || !td_shape_concrete(w) || !td_shape_concrete(r) || w->dims[1] != r->dims[1] ||
-        r->dims[1] != gates * r->dims[2])
-        return NULL;
-    for (int input = TD_RECURRENT_W; input <= TD_RECURRENT_R; input++) {
-        const int64_t *dims = in[input]->type.shape.dims;
-        td_value *by_gate = TD_INT_VECTOR(graph, dims[0] * gates, dims[1] / gates, dims[2]);
-        in[input] =
-            pack(graph, td_emit(graph, "Reshape", TD_IN(in[input], by_gate), TD_WITH(td_int("allowzero", 1))), true);
-    }
-    char op[32];
-    snprintf(op, sizeof op, "Packed%s", node->op->name);
-    if (!td_emit_many(graph, op, (td_values){in, TD_COUNT_OF(in)}, node->given, node->output_count, out)) return NULL;
-    for (int output = 1; output < node->output_count; output++) td_value_replace(&node->out[output], out[output]);
-    return out[0];
+    return td_emit_changed(dense, TD_IN(flatten->in[0], dense->in[B], dense->in[BIAS], NULL, dense->in[FINITE]),
+                           TD_NO_ATTRS);
 }
 
 static bool has_ranks(const td_node *node, int least, int most) {
@@ -147,22 +143,19 @@ static bool has_ranks(const td_node *node, int least, int most) {
     return TD_MIN(a, b) >= least && TD_MAX(a, b) <= most;
 }
 
-static td_value *lower_matmul(const td_node *node) {
+static td_value *lower_matmul(const td_node *node, const td_pass_options *options) {
     td_value *a = node->in[0], *b = node->in[1];
-    if (has_ranks(node, 1, TD_MAX_RANK)) return multiply(node->graph, a, strided_operand(a), strided_operand(b), 1);
+    if (has_ranks(node, 1, TD_MAX_RANK))
+        return multiply(node->graph, options, a, strided_operand(a), strided_operand(b), 1);
     /* Dense needs no rank for its left operand. */
     if (b->type.shape.rank != 2 || a->type.shape.rank != TD_UNKNOWN_RANK) return NULL;
-    return multiply(node->graph, a, (td_transposed){.source = a, .scale = 1}, strided_operand(b), 1);
+    return multiply(node->graph, options, a, (td_transposed){.source = a, .scale = 1}, strided_operand(b), 1);
 }
 
-static td_value *lower(td_node *node, void *context) {
-    (void)context;
+static td_value *lower(td_node *node, void *options) {
     if (node->out->type.dtype != TD_FLOAT32 || node->out->invariant) return NULL;
-    if (td_node_is(node, "MatMul")) return lower_matmul(node);
-    if (td_node_is(node, "Gemm")) return has_ranks(node, 2, 2) ? lower_gemm(node) : NULL;
-    if (td_node_is(node, "LSTM")) return pack_recurrent(node, TD_CELL_LSTM);
-    if (td_node_is(node, "GRU")) return pack_recurrent(node, TD_CELL_GRU);
-    if (td_node_is(node, "RNN")) return pack_recurrent(node, TD_CELL_RNN);
+    if (td_node_is(node, "MatMul")) return lower_matmul(node, options);
+    if (td_node_is(node, "Gemm")) return has_ranks(node, 2, 2) ? lower_gemm(node, options) : NULL;
     if (td_node_is(node, "Reshape")) return absorb_reshapes(node);
     if (td_node_is(node, "Add")) {
         td_value *absorbed = absorb_addend(open_dense(node->in[1]), node->in[0]);
@@ -174,6 +167,5 @@ static td_value *lower(td_node *node, void *context) {
 }
 
 void td_pass_products(td_graph *graph, const td_pass_options *options) {
-    (void)options;
-    td_graph_rewrite(graph, lower, NULL);
+    td_graph_rewrite(graph, lower, (void *)options);
 }

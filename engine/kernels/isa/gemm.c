@@ -1,21 +1,19 @@
 /* Blocks the matrix product for the caches: a block of A stays in L2 while the panels of B pass through L1. */
-#include <math.h>
-
-#include "engine/base/size.h"
-#include "engine/kernels/isa/gemm_tile.h"
-
-extern const td_activation_kernels TD_KERNEL(activation);
+#include "engine/kernels/isa/gemm_blocks.h"
 
 #define BLOCK_DEPTH ((size_t)512)
-#define BLOCK_FLOATS ((size_t)64 * 1024) /* of A and C together */
-#define MIN_BLOCK_ROWS (24 * TILE_ROWS)  /* fewer would not pay for fetching B again */
-/* With this few rows, reading a row-major B where it lies is quicker than packing it first. */
+#define MIN_BLOCK_ROWS (24 * TILE_ROWS) /* fewer would not pay for fetching B again */
+/* With this few rows, reading a row-major B where it lies is quicker than packing it first. So it is if this few floats
+ * lie between its first and last rows, since they then stay in the cache whatever their stride. */
 #define IN_PLACE_ROWS (2 * TILE_ROWS)
-#define DOT_ROWS ((size_t)3) /* the same for a column-major B */
+#define IN_PLACE_SPAN ((size_t)24 * 1024)
+#define SPARSE_WEIGHTS ((size_t)32 * 1024) /* from which it pays to look for zeros */
 
-/* The size of the fewest equal blocks of at most about `limit` that cover `total`. */
-static size_t even_block(size_t total, size_t limit) {
-    return total <= limit ? total : td_divide_up(total, td_divide_up(total, limit));
+/* The rows of a wide, row-major B fall into few sets of the caches, and few rows of A do not pay for fetching it twice.
+ */
+static size_t most_block_depth(const td_gemm *gemm) {
+    bool streams = !gemm->packed_b && gemm->rows <= DOT_ROWS && gemm->b.row_stride * BLOCK_DEPTH > BLOCK_FLOATS;
+    return streams ? BLOCK_DEPTH / 4 : BLOCK_DEPTH;
 }
 
 /* Sets the strip's rows of A to the block of the depth that starts at `k`, and returns that block's depth. */
@@ -24,7 +22,7 @@ static size_t select_a(gemm_strip *strip, const td_gemm *gemm, size_t k) {
         strip->a = gemm->a;
         strip->a.data += k * gemm->a.column_stride;
         strip->taps = 1;
-        strip->tap_depth = TD_MIN(even_block(gemm->depth, BLOCK_DEPTH), gemm->depth - k);
+        strip->tap_depth = TD_MIN(even_block(gemm->depth, most_block_depth(gemm)), gemm->depth - k);
         return strip->tap_depth;
     }
     size_t run = gemm->depth / gemm->taps, tap = k / run;
@@ -35,17 +33,6 @@ static size_t select_a(gemm_strip *strip, const td_gemm *gemm, size_t k) {
     strip->taps = run >= BLOCK_DEPTH ? 1 : TD_MIN(even_block(gemm->taps, BLOCK_DEPTH / run), gemm->taps - tap);
     strip->tap_depth = TD_MIN(even_block(run, BLOCK_DEPTH), run - k % run);
     return strip->taps * strip->tap_depth;
-}
-
-static bool is_clamp(td_activation_kind kind) { return kind == TD_ACTIVATION_RELU || kind == TD_ACTIVATION_CLIP; }
-
-/* The first block of the depth brings in the bias and residual, later ones add to C, and the last clamps. */
-static void select_c(gemm_strip *strip, const td_gemm *gemm, size_t column, bool first) {
-    const td_epilogue *epilogue = &gemm->epilogue;
-    strip->c = gemm->c + column;
-    strip->bias = first && epilogue->bias ? epilogue->bias + column : NULL;
-    strip->addend = !first ? strip->c : epilogue->residual ? epilogue->residual + column : NULL;
-    strip->addend_stride = first ? epilogue->residual_stride : gemm->c_stride;
 }
 
 static void select_packed_b(gemm_strip *strip, const td_gemm *gemm, size_t k, size_t depth, size_t column) {
@@ -69,64 +56,92 @@ __attribute__((noinline)) static void run_copied_panel(gemm_strip *strip, td_mat
     strip->b = NULL;
 }
 
+/* Reducing a tile of dot products costs the same for any depth, and packing the same for any number of rows. */
 static bool suits_dot_products(const td_gemm *gemm) {
-    return gemm->b.row_stride == 1 && gemm->a.column_stride == 1 && !gemm->a_pointers && gemm->depth >= TD_LANES &&
-           gemm->rows <= DOT_ROWS;
+    return !gemm->packed_b && gemm->b.row_stride == 1 && gemm->a.column_stride == 1 && !gemm->a_pointers &&
+           gemm->rows <= DOT_ROWS && gemm->depth >= TD_LANES * gemm->rows;
 }
 
-/* Runs as many columns from `column` as one strip takes, and leaves their number in the strip. */
-static void run_strip(gemm_strip *strip, const td_gemm *gemm, size_t k, size_t depth, size_t column) {
-    size_t left = gemm->columns - column;
-    strip->columns = TD_MIN(PANEL_COLUMNS, left);
-    if (gemm->packed_b) {
-        select_packed_b(strip, gemm, k, depth, column);
-    } else {
-        td_matrix b = gemm->b;
-        b.data += k * b.row_stride + column * b.column_stride;
-        if (suits_dot_products(gemm)) {
-            strip->b = b.data;
-            strip->columns = left;
-            TD_KERNEL(gemm_dot_strip)(strip, b.column_stride);
-            return;
-        }
-        bool worth_packing = gemm->rows > IN_PLACE_ROWS && depth * b.row_stride > BLOCK_DEPTH * PANEL_COLUMNS;
-        if (b.column_stride != 1 || strip->columns % TD_LANES || worth_packing) {
-            run_copied_panel(strip, b, depth);
-            return;
-        }
-        strip->b = b.data;
-        strip->b_row_stride = b.row_stride;
-        strip->b_panel_stride = PANEL_COLUMNS;
+static void run_dot_products(const td_gemm *gemm) {
+    gemm_strip strip;
+    gemm_start_strip(&strip, gemm);
+    strip.columns = gemm->columns;
+    /* Each lane has a sum of its own, so a block may be deeper for the same rounding error. */
+    for (size_t k = 0; k < gemm->depth; k += strip.tap_depth) {
+        strip.tap_depth = TD_MIN(2 * BLOCK_DEPTH, gemm->depth - k);
+        strip.a = (td_matrix){gemm->a.data + k, gemm->a.row_stride, 1};
+        strip.b = gemm->b.data + k;
+        gemm_select_c(&strip, gemm, 0, k == 0, k + strip.tap_depth == gemm->depth);
+        TD_KERNEL(gemm_dot_strip)(&strip, gemm->b.column_stride);
     }
-    if (gemm->rows <= WIDE_ROWS && left >= WIDE_VECTORS(gemm->rows) * TD_LANES) {
-        strip->columns = WIDE_VECTORS(gemm->rows) * TD_LANES;
-        TD_KERNEL(gemm_wide_strip)(strip);
-    } else {
-        TD_KERNEL(gemm_tall_strip)(strip);
+    gemm_activate(&strip, gemm);
+}
+
+/* Points the strip at an unpacked B. False if it has run the strip already, on a copy. */
+static bool select_plain_b(gemm_strip *strip, const td_gemm *gemm, size_t k, size_t depth, size_t column) {
+    td_matrix b = gemm->b;
+    b.data += k * b.row_stride + column * b.column_stride;
+    bool spread = b.row_stride > PANEL_COLUMNS && depth * b.row_stride > IN_PLACE_SPAN;
+    bool has_next = b.column_stride == 1 && column + PANEL_COLUMNS < gemm->columns;
+    strip->upcoming_stride = spread && has_next ? b.row_stride * sizeof(float) : 0;
+    strip->upcoming = (const char *)(b.data + (has_next ? PANEL_COLUMNS : 0));
+    if (b.column_stride != 1 || strip->columns % TD_LANES || (spread && gemm->rows > IN_PLACE_ROWS)) {
+        run_copied_panel(strip, b, depth);
+        return false;
     }
+    strip->b = b.data;
+    strip->b_row_stride = b.row_stride;
+    strip->b_panel_stride = PANEL_COLUMNS;
+    return true;
+}
+
+/* Runs all the columns over one block of the depth, whose part of A the strip has. */
+static void run_strips(gemm_strip *strip, const td_gemm *gemm, size_t k, size_t depth) {
+    gemm_term terms[BLOCK_DEPTH];
+    bool last = k + depth == gemm->depth;
+    bool may_skip = gemm->finite_b && gemm->rows == 1 && !gemm->a_pointers && depth * gemm->columns >= SPARSE_WEIGHTS;
+    size_t term_count = may_skip ? TD_KERNEL(gemm_find_terms)(terms, strip) : depth;
+    for (size_t column = 0; column < gemm->columns; column += strip->columns) {
+        size_t left = gemm->columns - column;
+        strip->columns = TD_MIN(PANEL_COLUMNS, left);
+        gemm_select_c(strip, gemm, column, k == 0, last);
+        if (gemm->packed_b) select_packed_b(strip, gemm, k, depth, column);
+        if (gemm->packed_b || select_plain_b(strip, gemm, k, depth, column)) {
+            bool wide = gemm->rows <= WIDE_ROWS && left >= WIDE_VECTORS(gemm->rows) * TD_LANES;
+            if (wide) strip->columns = WIDE_VECTORS(gemm->rows) * TD_LANES;
+            if (!wide)
+                TD_KERNEL(gemm_tall_strip)(strip);
+            else if (term_count < depth)
+                TD_KERNEL(gemm_sparse_strip)(strip, terms, term_count);
+            else
+                TD_KERNEL(gemm_wide_strip)(strip);
+        }
+        if (last) gemm_activate(strip, gemm);
+    }
+}
+
+/* The same for a column-major A, whose steps would each fall in another cache line and often in the same set. */
+__attribute__((noinline)) static void run_strips_on_copy(gemm_strip *strip, const td_gemm *gemm, size_t k,
+                                                         size_t depth) {
+    _Alignas(64) float copy[MIN_BLOCK_ROWS * BLOCK_DEPTH];
+    size_t stride = td_round_up(depth, TD_LANES);
+    TD_KERNEL(gemm_transpose)(copy, stride, strip->a.data, strip->a.column_stride, strip->rows, depth);
+    strip->a = (td_matrix){copy, stride, 1};
+    run_strips(strip, gemm, k, depth);
+    strip->a.data = NULL;
+}
+
+static bool copies_a(const td_gemm *gemm) {
+    return !gemm->a_pointers && gemm->a.row_stride == 1 && gemm->a.column_stride > PANEL_COLUMNS &&
+           gemm->columns > PANEL_COLUMNS && gemm->rows >= TD_LANES;
 }
 
 static void run_row_block(const td_gemm *gemm) {
-    const td_activation *activation = &gemm->epilogue.activation;
-    bool is_clip = activation->kind == TD_ACTIVATION_CLIP;
     gemm_strip strip;
-    strip.rows = gemm->rows;
-    strip.a_pointers = NULL;
-    strip.upcoming_bytes = 0;
-    strip.c_stride = gemm->c_stride;
-    strip.scale = gemm->epilogue.scaled ? gemm->epilogue.scale : 1.0f;
-    strip.low = is_clip ? activation->alpha : 0.0f;
-    strip.high = is_clip ? activation->beta : INFINITY;
+    gemm_start_strip(&strip, gemm);
     for (size_t k = 0, depth; k < gemm->depth; k += depth) {
         depth = select_a(&strip, gemm, k);
-        bool last = k + depth == gemm->depth;
-        strip.clamped = last && is_clamp(activation->kind);
-        for (size_t column = 0; column < gemm->columns; column += strip.columns) {
-            select_c(&strip, gemm, column, k == 0);
-            run_strip(&strip, gemm, k, depth, column);
-            if (last && !strip.clamped && activation->kind != TD_ACTIVATION_NONE)
-                TD_KERNEL(activation).apply(activation, strip.c, strip.c, strip.rows, strip.columns, strip.c_stride);
-        }
+        (copies_a(gemm) ? run_strips_on_copy : run_strips)(&strip, gemm, k, depth);
     }
 }
 
@@ -141,22 +156,28 @@ static void run_without_depth(const td_gemm *gemm) {
     run_row_block(&zeros);
 }
 
-static void run(const td_gemm *gemm) {
-    if (gemm->rows == 0 || gemm->columns == 0) return;
-    if (gemm->depth == 0) {
-        run_without_depth(gemm);
-    } else if (gemm->rows <= MIN_BLOCK_ROWS) {
-        run_row_block(gemm);
-    } else {
-        size_t fitting = BLOCK_FLOATS / (TD_MIN(gemm->depth, BLOCK_DEPTH) + gemm->columns);
-        size_t limit = fitting > MIN_BLOCK_ROWS ? fitting : MIN_BLOCK_ROWS;
-        size_t block_rows = td_divide_up(even_block(gemm->rows, limit), TILE_ROWS) * TILE_ROWS;
-        for (size_t row = 0; row < gemm->rows; row += block_rows) {
-            td_gemm block = td_gemm_part(gemm, row, TD_MIN(block_rows, gemm->rows - row), 0, gemm->columns);
-            run_row_block(&block);
-        }
-    }
+static size_t most_block_rows(const td_gemm *gemm) {
+    if (gemm->rows <= MIN_BLOCK_ROWS || copies_a(gemm)) return MIN_BLOCK_ROWS;
+    size_t fitting = BLOCK_FLOATS / (TD_MIN(gemm->depth, BLOCK_DEPTH) + gemm->columns);
+    return TD_MAX(td_round_up(fitting, TILE_ROWS), MIN_BLOCK_ROWS);
 }
 
-const td_gemm_kernels TD_KERNEL(gemm) = {
-    .tile_rows = TILE_ROWS, .panel_columns = PANEL_COLUMNS, .pack = TD_KERNEL(gemm_pack), .run = run};
+static void run(const td_gemm *gemm) {
+    if (gemm->rows == 0 || gemm->columns == 0) return;
+    if (gemm->depth == 0)
+        run_without_depth(gemm);
+    else if (gemm->narrow)
+        TD_KERNEL(gemm_run_narrow)(gemm);
+    else if (suits_dot_products(gemm))
+        run_dot_products(gemm);
+    else
+        gemm_by_row_blocks(gemm, most_block_rows(gemm), run_row_block);
+}
+
+const td_gemm_kernels TD_KERNEL(gemm) = {.tile_rows = TILE_ROWS,
+                                         .panel_columns = PANEL_COLUMNS,
+                                         .pack = TD_KERNEL(gemm_pack),
+                                         .run = run,
+                                         .can_narrow = TD_KERNEL(gemm_can_narrow),
+                                         .narrow_column_floats = TD_KERNEL(gemm_narrow_column_floats),
+                                         .pack_narrow = TD_KERNEL(gemm_pack_narrow)};

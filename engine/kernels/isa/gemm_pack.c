@@ -1,4 +1,5 @@
 /* Copies B into panels. */
+#include "engine/base/size.h"
 #include "engine/kernels/isa/gemm_tile.h"
 
 /* B's rows are contiguous. */
@@ -10,29 +11,35 @@ static void pack_rows(float *panel, td_matrix b, size_t depth, size_t columns) {
     }
 }
 
-/* Transposes `columns` runs of `depth` floats, each count at most TD_LANES. */
-TD_INLINE void pack_square(float *to, const float *from, size_t stride, size_t depth, size_t columns) {
+/* Transposes `columns` runs of `rows` floats, of which it takes at most TD_LANES of each. */
+TD_INLINE void transpose_square(float *to, size_t to_stride, const float *from, size_t from_stride, size_t rows,
+                                size_t columns) {
     vf32 square[TD_LANES];
     TD_UNROLL
     for (size_t j = 0; j < TD_LANES; j++)
-        square[j] = j < columns ? vf32_load_upto(from + j * stride, depth) : vf32_zero();
+        square[j] = j < columns ? vf32_load_upto(from + j * from_stride, rows) : vf32_zero();
     vf32_transpose(square);
     TD_UNROLL
-    for (size_t k = 0; k < TD_LANES; k++)
-        if (k < depth) vf32_store(to + k * PANEL_COLUMNS, square[k]);
+    for (size_t i = 0; i < TD_LANES; i++)
+        if (i < rows) vf32_store(to + i * to_stride, square[i]);
+}
+
+void TD_KERNEL(gemm_transpose)(float *to, size_t to_stride, const float *from, size_t from_stride, size_t rows,
+                               size_t columns) {
+    for (size_t j = 0; j < columns; j += TD_LANES) {
+        const float *runs = from + j * from_stride;
+        size_t i = 0;
+        for (; j + TD_LANES <= columns && i + TD_LANES <= rows; i += TD_LANES)
+            transpose_square(to + i * to_stride + j, to_stride, runs + i, from_stride, TD_LANES, TD_LANES);
+        for (; i < rows; i += TD_LANES)
+            transpose_square(to + i * to_stride + j, to_stride, runs + i, from_stride, rows - i, columns - j);
+    }
 }
 
 /* B's columns are contiguous. */
 static void pack_columns(float *panel, td_matrix b, size_t depth, size_t columns) {
-    for (size_t j = 0; j < PANEL_COLUMNS; j += TD_LANES) {
-        size_t width = j < columns ? columns - j : 0;
-        const float *from = width ? b.data + j * b.column_stride : b.data;
-        size_t k = 0;
-        for (; width >= TD_LANES && k + TD_LANES <= depth; k += TD_LANES)
-            pack_square(panel + k * PANEL_COLUMNS + j, from + k, b.column_stride, TD_LANES, TD_LANES);
-        for (; k < depth; k += TD_LANES)
-            pack_square(panel + k * PANEL_COLUMNS + j, from + k, b.column_stride, depth - k, width);
-    }
+    if (columns < PANEL_COLUMNS) memset(panel, 0, depth * PANEL_COLUMNS * sizeof(float));
+    TD_KERNEL(gemm_transpose)(panel, PANEL_COLUMNS, b.data, b.column_stride, depth, TD_MIN(columns, PANEL_COLUMNS));
 }
 
 static void pack_scattered(float *panel, td_matrix b, size_t depth, size_t columns) {

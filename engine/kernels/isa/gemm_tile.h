@@ -12,6 +12,7 @@
 /* One or two rows need this many vectors to hide the latency of a multiply-add, so they span several panels. */
 #define WIDE_VECTORS(rows) ((rows) == 1 ? (size_t)8 : 2 * TILE_VECTORS)
 #define WIDE_ROWS ((size_t)2)
+#define DOT_ROWS ((size_t)48)
 
 /* Some rows of A times some columns of B, over one block of the depth. */
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
     size_t b_row_stride, b_panel_stride;
     const char *upcoming; /* the `upcoming_bytes` of B that are needed next, to be prefetched meanwhile */
     size_t upcoming_bytes;
+    size_t upcoming_stride; /* in bytes between its rows, if they are not adjacent */
 
     /* c = clamp(scale * sums + bias + addend) */
     float *c;
@@ -35,7 +37,22 @@ typedef struct {
     size_t addend_stride;
     bool clamped;
     float low, high;
+    bool distant; /* C is too large to be in the nearer caches */
+
+    const float *row_scales, *column_scales; /* of narrow operands */
 } gemm_strip;
+
+enum { CACHE_LINE = 64 };
+
+/* Walks through the upcoming part of B, so slowly that the strip's last tile reaches its end. */
+typedef struct {
+    const char *next;
+    size_t step;
+} prefetcher;
+
+typedef void tile_function(const gemm_strip *strip, size_t row, prefetcher *ahead);
+
+void TD_KERNEL(gemm_run_tiles)(const gemm_strip *strip, tile_function *const by_height[TILE_ROWS]);
 
 /* Any number of rows by at most one panel. */
 void TD_KERNEL(gemm_tall_strip)(const gemm_strip *strip);
@@ -43,10 +60,25 @@ void TD_KERNEL(gemm_tall_strip)(const gemm_strip *strip);
 /* At most WIDE_ROWS rows by exactly WIDE_VECTORS(rows) vectors. */
 void TD_KERNEL(gemm_wide_strip)(const gemm_strip *strip);
 
-/* Any number of columns, where the rows of A and the columns of B are contiguous. */
+/* A step of the depth at which a single row of A is not zero, and where B's row lies in a panel. */
+typedef struct {
+    float factor;
+    uint32_t offset;
+} gemm_term;
+
+/* `terms` has room for the strip's depth. Returns their number. */
+size_t TD_KERNEL(gemm_find_terms)(gemm_term *terms, const gemm_strip *strip);
+/* As a wide strip of one row. */
+void TD_KERNEL(gemm_sparse_strip)(const gemm_strip *strip, const gemm_term *terms, size_t count);
+
+/* At most DOT_ROWS rows by any number of columns, where the rows of A and the columns of B are contiguous. */
 void TD_KERNEL(gemm_dot_strip)(const gemm_strip *strip, size_t b_column_stride);
 
 /* The epilogue for `columns` sums of one row. Out of line, so that partial vectors do not swell every tile. */
 void TD_KERNEL(gemm_finish)(const gemm_strip *strip, const vf32 *sums, size_t row, size_t column, size_t columns);
+
+/* to[i][j] = from[j][i] for `rows` rows of `to`, which is written in whole vectors with zeros past `columns`. */
+void TD_KERNEL(gemm_transpose)(float *to, size_t to_stride, const float *from, size_t from_stride, size_t rows,
+                               size_t columns);
 
 void TD_KERNEL(gemm_pack)(float *packed, td_matrix b, size_t depth, size_t columns);

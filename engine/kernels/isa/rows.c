@@ -45,8 +45,8 @@ static void softmax(float *y, const float *x, size_t outer, size_t length, size_
     }
 }
 
-/* The mean of x - center, or of its square. */
-TD_INLINE float row_moment(const float *x, size_t length, float center, bool squared) {
+/* The sum of x - center, or of its square. */
+TD_INLINE double row_moment(const float *x, size_t length, float center, bool squared) {
     enum { CHAINS = 4 };
     double total = 0;
     for (size_t i = 0; i < length;) {
@@ -65,23 +65,45 @@ TD_INLINE float row_moment(const float *x, size_t length, float center, bool squ
         }
         total += vf32_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
     }
-    return (float)(total / (double)length);
+    return total;
 }
 
+TD_INLINE void normalize_row(float *y, const float *x, size_t length, float mean, float inverse_deviation,
+                             const float *scale, const float *bias) {
+    for (size_t i = 0; i < length; i += TD_LANES) {
+        vf32 value = (vf32_load_upto(x + i, length - i) - mean) * inverse_deviation;
+        if (scale) value *= vf32_load_upto(scale + i, length - i);
+        if (bias) value += vf32_load_upto(bias + i, length - i);
+        vf32_store_upto(y + i, value, length - i);
+    }
+}
+
+/* Each stage covers a group of rows, so that none waits for its own reductions and square root. */
 static void normalize(const td_normalization *how, float *y, const float *x, size_t rows, float *means,
                       float *inverse_deviations) {
-    const size_t length = how->length;
+    enum { GROUP = 4 };
+    const size_t length = how->length, whole = length / TD_LANES * TD_LANES;
+    const double share = 1.0 / (double)length;
     const float *scale = how->scale, *bias = how->bias;
-    for (size_t row = 0; row < rows; row++, x += length, y += length) {
-        float mean = how->centered ? row_moment(x, length, 0.0f, false) : 0.0f;
-        float inverse_deviation = 1.0f / sqrtf(row_moment(x, length, mean, true) + how->epsilon);
-        if (means) means[row] = mean;
-        if (inverse_deviations) inverse_deviations[row] = inverse_deviation;
-        for (size_t i = 0; i < length; i += TD_LANES) {
-            vf32 value = (vf32_load_upto(x + i, length - i) - mean) * inverse_deviation;
-            if (scale) value *= vf32_load_upto(scale + i, length - i);
-            if (bias) value += vf32_load_upto(bias + i, length - i);
-            vf32_store_upto(y + i, value, length - i);
+    for (size_t row = 0; row < rows; row += GROUP) {
+        const size_t count = TD_MIN(GROUP, rows - row);
+        const float *group = x + row * length;
+        float mean[GROUP] = {0}, inverse[GROUP];
+        for (size_t r = 0; r < count && how->centered; r++)
+            mean[r] = (float)(row_moment(group + r * length, length, 0.0f, false) * share);
+        for (size_t r = 0; r < count; r++)
+            inverse[r] =
+                1.0f / sqrtf((float)(row_moment(group + r * length, length, mean[r], true) * share) + how->epsilon);
+        for (size_t r = 0; r < count; r++) {
+            const float *from = group + r * length;
+            float *to = y + (row + r) * length;
+            size_t i = 0;
+            for (; scale && bias && i < whole; i += TD_LANES)
+                normalize_row(to + i, from + i, TD_LANES, mean[r], inverse[r], scale + i, bias + i);
+            normalize_row(to + i, from + i, length - i, mean[r], inverse[r], scale ? scale + i : NULL,
+                          bias ? bias + i : NULL);
+            if (means) means[row + r] = mean[r];
+            if (inverse_deviations) inverse_deviations[row + r] = inverse[r];
         }
     }
 }

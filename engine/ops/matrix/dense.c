@@ -1,113 +1,139 @@
 /* What the fusion passes make of a float32 product with one matrix on the right.
  *
- * PackMatrix lays out weights for the product kernel; being invariant, it runs once and not in each run.
- * Dense is activation(scale * A B + bias + residual). */
-#include "engine/graph/graph.h"
+ * PackMatrix lays out weights for the product kernel; being invariant, it runs once and not in each run. Its second
+ * output says whether they are all finite. Dense is activation(scale * A B + bias + residual). */
+#include "engine/ops/elementwise/elementwise.h"
 #include "engine/ops/matrix/multiply.h"
+
+#include <math.h>
 
 typedef struct {
     int64_t transposed;
+    int64_t narrow; /* to 16 bits */
 } pack_attrs;
 
-/* [..., depth, columns], or its transpose, becomes [..., panels, depth, panel columns]. */
+static size_t column_floats(size_t depth, bool narrow) {
+    return narrow ? td_kernels_get()->gemm->narrow_column_floats(depth) : depth;
+}
+
+/* The matrix has a known shape: [depth, columns], or its transpose. */
 static bool pack_shape(td_infer *c, td_error *err) {
+    (void)err;
     const pack_attrs *attrs = c->attrs;
-    const td_shape *matrix = &c->in[0]->shape;
-    const int64_t *last = matrix->dims + matrix->rank - 2;
-    int64_t depth = last[attrs->transposed], columns = last[!attrs->transposed];
-    size_t width = td_kernels_get()->gemm->panel_columns;
-    td_shape *packed = &c->out[0].shape;
-    *packed = td_stack_shape(matrix);
-    return td_shape_push(packed, td_dim_known(columns) ? (int64_t)td_divide_up((size_t)columns, width) : TD_OPEN,
-                         err) &&
-           td_shape_push(packed, depth, err) && td_shape_push(packed, (int64_t)width, err);
+    const int64_t *dims = c->in[0]->shape.dims;
+    size_t depth = (size_t)dims[attrs->transposed], columns = (size_t)dims[!attrs->transposed];
+    c->out[0].shape = TD_SHAPE((int64_t)td_gemm_packed_columns(td_kernels_get(), columns),
+                               (int64_t)column_floats(depth, attrs->narrow));
+    if (c->output_count > 1) c->out[1].shape = TD_SCALAR;
+    return true;
+}
+
+static bool all_finite(const float *values, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(values[i])) return false;
+    return true;
 }
 
 static bool pack_run(const td_call *c, td_error *err) {
     (void)err;
     const pack_attrs *attrs = c->attrs;
-    const td_kernels *kernels = td_kernels_get();
-    const td_shape *shape = &c->in[0]->shape;
-    const int64_t *last = shape->dims + shape->rank - 2;
-    size_t depth = (size_t)last[attrs->transposed], columns = (size_t)last[!attrs->transposed];
+    const td_gemm_kernels *kernels = td_kernels_get()->gemm;
+    const int64_t *dims = c->in[0]->shape.dims;
+    size_t depth = (size_t)dims[attrs->transposed], columns = (size_t)dims[!attrs->transposed];
     td_matrix matrix = {c->in[0]->data, attrs->transposed ? 1 : columns, attrs->transposed ? depth : 1};
-    float *packed = c->out[0].data;
-    for (size_t count = td_shape_span(shape, 0, shape->rank - 2); count > 0; count--) {
-        kernels->gemm->pack(packed, matrix, depth, columns);
-        matrix.data += depth * columns;
-        packed += depth * td_gemm_packed_columns(kernels, columns);
-    }
+    (attrs->narrow ? kernels->pack_narrow : kernels->pack)(c->out[0].data, matrix, depth, columns);
+    if (c->output_count > 1) td_element_set_int(TD_BOOL, c->out[1].data, 0, all_finite(matrix.data, depth * columns));
     return true;
 }
 
 typedef struct {
-    int64_t columns;
-    int64_t packed;     /* B comes from PackMatrix */
+    int64_t depth, columns;
     int64_t transposed; /* an unpacked B is [columns, depth] */
+    int64_t narrow;     /* as B was packed */
     double scale;
     int64_t activation; /* a td_activation_kind */
     double alpha, beta;
 } dense_attrs;
 
-enum { A, B, BIAS, RESIDUAL };
+/* B is packed if FINITE is there. */
+enum { A, B, BIAS, RESIDUAL, FINITE };
 
 typedef struct {
     td_gemm gemm; /* without its pointers */
+    /* Open dimensions may turn out to need broadcasting. The residual and the activation then follow the product. */
+    bool broadcasts;
+    td_walk addition;
+    td_activation activation;
 } dense_state;
 
-static void plan_dense(const td_infer *c, size_t depth) {
+static bool plan_dense(td_infer *c, const td_shape *product, td_error *err) {
     const dense_attrs *attrs = c->attrs;
-    const td_shape *a = &c->in[A]->shape;
-    size_t columns = (size_t)attrs->columns;
-    td_activation activation = {(td_activation_kind)attrs->activation, (float)attrs->alpha, (float)attrs->beta};
-    ((dense_state *)c->state)->gemm = (td_gemm){
-        .rows = td_shape_span(a, 0, a->rank - 1),
-        .columns = columns,
-        .depth = depth,
-        .a = {NULL, depth, 1},
-        .b = {NULL, attrs->transposed ? 1 : columns, attrs->transposed ? depth : 1},
-        .c_stride = columns,
-        .epilogue = {
-            .scaled = true, .scale = (float)attrs->scale, .residual_stride = columns, .activation = activation}};
+    dense_state *s = c->state;
+    size_t depth = (size_t)attrs->depth, columns = (size_t)attrs->columns;
+    s->activation = (td_activation){(td_activation_kind)attrs->activation, (float)attrs->alpha, (float)attrs->beta};
+    s->broadcasts = c->in[RESIDUAL] && !td_shape_equal(&c->in[RESIDUAL]->shape, product);
+    s->gemm = (td_gemm){.rows = td_shape_span(product, 0, product->rank - 1),
+                        .columns = columns,
+                        .depth = depth,
+                        .a = {NULL, depth, 1},
+                        .b = {NULL, attrs->transposed ? 1 : columns, attrs->transposed ? depth : 1},
+                        .narrow = attrs->narrow ? column_floats(depth, true) : 0,
+                        .c_stride = columns,
+                        .epilogue = {.scaled = true,
+                                     .scale = (float)attrs->scale,
+                                     .residual_stride = columns,
+                                     .activation = s->broadcasts ? (td_activation){0} : s->activation}};
+    if (!s->broadcasts) return true;
+    const td_tensor *operands[] = {c->out, &(td_tensor){TD_FLOAT32, *product}, c->in[RESIDUAL]};
+    td_walk_broadcast(&s->addition, &c->out->shape, operands, TD_COUNT_OF(operands));
+    return td_checked_bytes(TD_FLOAT32, product, &c->scratch, err);
 }
 
 static bool dense_shape(td_infer *c, td_error *err) {
     const dense_attrs *attrs = c->attrs;
-    const td_shape *a = &c->in[A]->shape;
-    int64_t depth = c->in[B]->shape.dims[attrs->packed || attrs->transposed ? 1 : 0];
-    if (a->rank == 0 || td_dim_clash(a->dims[a->rank - 1], depth))
-        return td_fail(err, TD_INVALID, "cannot multiply %s by %s: the inner dimensions differ", TD_SHAPE_TEXT(a),
-                       TD_SHAPE_TEXT(&TD_SHAPE(depth, attrs->columns)));
-    td_shape *y = &c->out[0].shape;
-    *y = *a;
-    y->dims[y->rank - 1] = attrs->columns;
-    if (c->in[RESIDUAL] && !td_shape_compatible(&c->in[RESIDUAL]->shape, y))
-        return td_fail(err, TD_INVALID, "cannot add %s to the product's %s", TD_SHAPE_TEXT(&c->in[RESIDUAL]->shape),
-                       TD_SHAPE_TEXT(y));
-    if (c->concrete) plan_dense(c, (size_t)depth);
-    return true;
+    td_shape product = c->in[A]->shape;
+    if (product.rank == 0 || td_dim_clash(product.dims[product.rank - 1], attrs->depth))
+        return td_fail(err, TD_INVALID, "cannot multiply %s by %s: the inner dimensions differ",
+                       TD_SHAPE_TEXT(&product), TD_SHAPE_TEXT(&TD_SHAPE(attrs->depth, attrs->columns)));
+    product.dims[product.rank - 1] = attrs->columns;
+    c->out[0].shape = product;
+    if (c->in[RESIDUAL] && !td_shape_broadcast(&product, &c->in[RESIDUAL]->shape, &c->out[0].shape, err)) return false;
+    return !c->concrete || plan_dense(c, &product, err);
+}
+
+static void add_broadcast_residual(const td_call *c) {
+    static const td_elementwise add = {TD_FORM_BINARY, TD_BINARY_ADD, TD_FLOAT32, TD_FLOAT32};
+    const dense_state *s = c->state;
+    td_block block = {.data = {c->out[0].data, c->scratch, c->in[RESIDUAL]->data}};
+    td_walk_run(&s->addition, c->context->team, &block, td_elementwise_apply, &add);
+    size_t count = td_tensor_count(c->out);
+    td_kernels_get()->activation->apply(&s->activation, c->out[0].data, c->out[0].data, 1, count, count);
 }
 
 static bool dense_run(const td_call *c, td_error *err) {
-    const dense_attrs *attrs = c->attrs;
-    td_gemm gemm = ((const dense_state *)c->state)->gemm;
+    const dense_state *s = c->state;
+    td_gemm gemm = s->gemm;
     gemm.a.data = c->in[A]->data;
-    *(attrs->packed ? &gemm.packed_b : &gemm.b.data) = c->in[B]->data;
-    gemm.c = c->out[0].data;
+    *(c->in[FINITE] ? &gemm.packed_b : &gemm.b.data) = c->in[B]->data;
+    gemm.finite_b = c->in[FINITE] && *(const uint8_t *)c->in[FINITE]->data;
+    gemm.c = s->broadcasts ? c->scratch : c->out[0].data;
     if (c->in[BIAS]) gemm.epilogue.bias = c->in[BIAS]->data;
-    if (c->in[RESIDUAL]) gemm.epilogue.residual = c->in[RESIDUAL]->data;
-    return td_multiply_float32(&gemm, c->context, err);
+    if (c->in[RESIDUAL] && !s->broadcasts) gemm.epilogue.residual = c->in[RESIDUAL]->data;
+    if (!td_multiply_float32(&gemm, c->context, err)) return false;
+    if (s->broadcasts) add_broadcast_residual(c);
+    return true;
 }
 
 static bool dense_batch(const td_node *node, int input, int axis) {
     return (input == A || input == RESIDUAL) && axis < node->in[input]->type.shape.rank - 1;
 }
 
-static const td_field pack_fields[] = {{TD_FIELD(pack_attrs, transposed, INT)}};
+static const td_field pack_fields[] = {{TD_FIELD(pack_attrs, transposed, INT)}, {TD_FIELD(pack_attrs, narrow, INT)}};
 
 static const td_field dense_fields[] = {
     {TD_FIELD(dense_attrs, columns, INT), .required = true},
-    {TD_FIELD(dense_attrs, packed, INT)},
+    {TD_FIELD(dense_attrs, depth, INT), .required = true},
+    {TD_FIELD(dense_attrs, narrow, INT)},
     {TD_FIELD(dense_attrs, transposed, INT)},
     {TD_FIELD(dense_attrs, scale, FLOAT), .real = 1},
     {TD_FIELD(dense_attrs, activation, INT)},
@@ -118,13 +144,13 @@ static const td_field dense_fields[] = {
 TD_OP_FAMILY(dense) = {
     {.name = "PackMatrix",
      .inputs = "F",
-     .outputs = "F",
+     .outputs = "F B?",
      .flags = TD_OP_INTERNAL,
      .fields = TD_FIELDS(pack_attrs, pack_fields),
      .shape = pack_shape,
      .run = pack_run},
     {.name = "Dense",
-     .inputs = "F F F? F?",
+     .inputs = "F F F? F? B?",
      .outputs = "F",
      .flags = TD_OP_INTERNAL,
      .fields = TD_FIELDS(dense_attrs, dense_fields),

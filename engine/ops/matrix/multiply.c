@@ -32,7 +32,6 @@ static td_gemm as_float32(const td_product *p) {
                      .depth = p->depth,
                      .a = {p->a.data, p->a.row_stride, p->a.column_stride},
                      .b = {p->b.data, p->b.row_stride, p->b.column_stride},
-                     .packed_b = p->packed ? p->b.data : NULL,
                      .c = p->c,
                      .c_stride = p->columns,
                      .epilogue = {.scaled = true,

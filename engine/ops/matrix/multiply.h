@@ -15,7 +15,6 @@ typedef struct {
     td_dtype dtype;
     size_t rows, columns, depth;
     td_operand a, b;
-    bool packed; /* b.data is a packed float32 matrix (gemm.h) */
     double scale;
     bool accumulate;
     void *c; /* its rows are adjacent */

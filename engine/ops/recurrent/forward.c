@@ -66,14 +66,12 @@ static const void *bias_of(const td_recurrence *r, size_t gate, bool recurrent) 
 static bool project(const td_recurrence *r, void *sums, const void *x, int weights, size_t gate, td_context *context,
                     td_error *err) {
     size_t depth = weights == TD_RECURRENT_W ? r->input_size : r->hidden_size;
-    size_t stored_columns = r->packed ? td_gemm_packed_columns(td_kernels_get(), r->hidden_size) : r->hidden_size;
     td_product product = {.dtype = r->dtype,
                           .rows = weights == TD_RECURRENT_W ? r->steps * r->batch : r->batch,
                           .columns = r->hidden_size,
                           .depth = depth,
                           .a = {x, depth, 1},
-                          .b = {td_recurrence_at(r, r->in[weights], gate * stored_columns * depth), 1, depth},
-                          .packed = r->packed,
+                          .b = {td_recurrence_at(r, r->in[weights], gate * r->hidden_size * depth), 1, depth},
                           .scale = 1,
                           .accumulate = true,
                           .c = sums};

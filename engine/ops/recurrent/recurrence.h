@@ -27,13 +27,19 @@ enum {
 
 static inline size_t td_cell_gates(td_cell cell) { return cell == TD_CELL_LSTM ? 4 : cell == TD_CELL_GRU ? 3 : 1; }
 
+/* Whether the node is an LSTM, GRU or RNN with the usual activations, no clipping and no coupled gates. `activation` is
+ * that of an RNN, which may also be ReLU, and else none. */
+bool td_recurrent_is_usual(const td_node *node, td_cell *cell, td_activation_kind *activation);
+bool td_recurrent_check_shape(const char *name, const td_shape *shape, const td_shape *expected, td_error *err);
+/* `lengths` may be NULL. */
+bool td_recurrent_check_lengths(const td_tensor *lengths, size_t steps, td_error *err);
+
 typedef struct {
     td_cell cell;
     td_dtype dtype;
     size_t steps, batch, input_size, hidden_size;
     size_t direction, directions;
     bool reverse, couples_gates, linear_before_reset;
-    bool packed;    /* each gate of W and of R is a packed matrix */
     bool recording; /* keep every step for the backward pass */
     td_activation activations[3];
     double clip; /* 0 for none */

@@ -1,5 +1,5 @@
-/* LSTM, GRU and RNN. Each has two internal relatives: PackedLSTM takes W and R as PackMatrix leaves their gates, and
- * LSTMGradient takes the same inputs and then the outputs' gradients, and gives the inputs' gradients. */
+/* LSTM, GRU and RNN, with every attribute and dtype; steps.c has the quick form of the usual ones. Each has an internal
+ * relative such as LSTMGradient, which takes the same inputs and then the outputs' gradients, and gives the inputs'. */
 #include "engine/graph/graph.h"
 #include "engine/ops/recurrent/recurrence.h"
 
@@ -7,7 +7,7 @@
 #include <strings.h>
 
 /* An op's variant is its td_cell and these. */
-enum { CELL_BITS = 3, PACKED = 4, GRADIENT = 8 };
+enum { CELL_BITS = 3, GRADIENT = 4 };
 enum { FORWARD, REVERSE, BIDIRECTIONAL };
 enum { OUTPUTS = 3 };
 
@@ -45,6 +45,8 @@ static td_cell cell_of(const td_op *op) { return (td_cell)(op->variant & CELL_BI
 
 static size_t count_directions(const recurrent_attrs *attrs) { return attrs->direction == BIDIRECTIONAL ? 2 : 1; }
 
+static size_t count_activations(td_cell cell) { return cell == TD_CELL_LSTM ? 3 : cell == TD_CELL_GRU ? 2 : 1; }
+
 static void take_parameter(td_float_list *list, float *parameter) {
     if (list->count == 0) return;
     *parameter = (float)*list->items++;
@@ -53,7 +55,7 @@ static void take_parameter(td_float_list *list, float *parameter) {
 
 /* Alphas and betas go, in order, to the activations that have such a parameter. */
 static bool read_activations(const recurrent_attrs *attrs, td_cell cell, recurrent_state *s, td_error *err) {
-    size_t each = cell == TD_CELL_LSTM ? 3 : cell == TD_CELL_GRU ? 2 : 1, needed = each * count_directions(attrs);
+    size_t each = count_activations(cell), needed = each * count_directions(attrs);
     if (attrs->activations.count > 0 && attrs->activations.count < needed)
         return td_fail(err, TD_INVALID, "it needs %zu activations, but has %zu", needed, attrs->activations.count);
     td_float_list alphas = attrs->activation_alpha, betas = attrs->activation_beta;
@@ -78,6 +80,27 @@ static bool recurrent_types(td_infer *c, td_error *err) {
     return read_activations(c->attrs, cell_of(c->node->op), &unused, err);
 }
 
+bool td_recurrent_is_usual(const td_node *node, td_cell *cell, td_activation_kind *activation) {
+    const recurrent_attrs *attrs = node->attrs;
+    if (node->op->types != recurrent_types || (node->op->variant & GRADIENT)) return false;
+    recurrent_state s = {0};
+    td_error ignored;
+    *cell = cell_of(node->op);
+    if (attrs->clip > 0 || attrs->input_forget || !read_activations(attrs, *cell, &s, &ignored)) return false;
+    bool is_relu = s.directions[0].activations[0].kind == TD_ACTIVATION_RELU;
+    *activation = *cell != TD_CELL_RNN ? TD_ACTIVATION_NONE : is_relu ? TD_ACTIVATION_RELU : TD_ACTIVATION_TANH;
+    td_activation_kind first = *cell == TD_CELL_RNN ? *activation : TD_ACTIVATION_SIGMOID;
+    for (size_t direction = 0; direction < count_directions(attrs); direction++)
+        for (size_t i = 0; i < count_activations(*cell); i++)
+            if (s.directions[direction].activations[i].kind != (i == 0 ? first : TD_ACTIVATION_TANH)) return false;
+    return true;
+}
+
+bool td_recurrent_check_shape(const char *name, const td_shape *shape, const td_shape *expected, td_error *err) {
+    return td_shape_compatible(shape, expected) || td_fail(err, TD_INVALID, "%s must have shape %s, but has %s", name,
+                                                           TD_SHAPE_TEXT(expected), TD_SHAPE_TEXT(shape));
+}
+
 static const td_tensor *input_at(const td_tensor *const *in, int count, int input) {
     return input < count ? in[input] : NULL;
 }
@@ -90,11 +113,8 @@ static td_shape input_shape(const td_infer *c, int input, int64_t hidden) {
     case TD_RECURRENT_X:
         return TD_SHAPE(x[0], x[1], x[2]);
     case TD_RECURRENT_W:
-    case TD_RECURRENT_R: {
-        int64_t depth = input == TD_RECURRENT_W ? x[2] : hidden;
-        if (c->node->op->variant & PACKED) return TD_SHAPE(directions * gates, TD_OPEN, depth, TD_OPEN);
-        return TD_SHAPE(directions, td_dim_mul(gates, hidden), depth);
-    }
+    case TD_RECURRENT_R:
+        return TD_SHAPE(directions, td_dim_mul(gates, hidden), input == TD_RECURRENT_W ? x[2] : hidden);
     case TD_RECURRENT_BIAS:
         return TD_SHAPE(directions, td_dim_mul(2 * gates, hidden));
     case TD_RECURRENT_LENGTHS:
@@ -125,7 +145,6 @@ static bool plan_directions(td_infer *c, size_t hidden, td_error *err) {
                                                    .reverse = attrs->direction == REVERSE || direction == 1,
                                                    .couples_gates = attrs->input_forget,
                                                    .linear_before_reset = attrs->linear_before_reset,
-                                                   .packed = c->node->op->variant & PACKED,
                                                    .recording = c->node->op->variant & GRADIENT,
                                                    .clip = attrs->clip};
     td_shape scratch = TD_SHAPE((int64_t)td_recurrence_blocks(&s->directions[0]), x->shape.dims[1], (int64_t)hidden);
@@ -137,15 +156,13 @@ static bool recurrent_shape(td_infer *c, td_error *err) {
                                         "initial_c", "P", "dY", "dY_h", "dY_c"};
     const recurrent_attrs *attrs = c->attrs;
     const td_shape *x = &c->in[TD_RECURRENT_X]->shape, *r = &c->in[TD_RECURRENT_R]->shape;
-    if (x->rank != 3 || r->rank < 3)
+    if (x->rank != 3 || r->rank != 3)
         return td_fail(err, TD_INVALID, "X and R must have rank 3, but have shapes %s and %s", TD_SHAPE_TEXT(x),
                        TD_SHAPE_TEXT(r));
     int64_t hidden = attrs->hidden_size > 0 ? attrs->hidden_size : r->dims[2];
     for (int input = 0; input < c->input_count; input++) {
         td_shape expected = input_shape(c, input, hidden);
-        if (c->in[input] && !td_shape_compatible(&c->in[input]->shape, &expected))
-            return td_fail(err, TD_INVALID, "%s must have shape %s, but has %s", names[input], TD_SHAPE_TEXT(&expected),
-                           TD_SHAPE_TEXT(&c->in[input]->shape));
+        if (c->in[input] && !td_recurrent_check_shape(names[input], &c->in[input]->shape, &expected, err)) return false;
     }
     /* An output has the shape of its own gradient, and a gradient that of its input. */
     int first = c->node->op->variant & GRADIENT ? 0 : TD_RECURRENT_INPUTS;
@@ -154,7 +171,7 @@ static bool recurrent_shape(td_infer *c, td_error *err) {
     return !c->concrete || plan_directions(c, (size_t)hidden, err);
 }
 
-static bool check_lengths(const td_tensor *lengths, size_t steps, td_error *err) {
+bool td_recurrent_check_lengths(const td_tensor *lengths, size_t steps, td_error *err) {
     for (size_t row = 0; lengths && row < td_tensor_count(lengths); row++) {
         int64_t length = td_tensor_int(lengths, row);
         if (length < 0 || (uint64_t)length > steps)
@@ -185,7 +202,7 @@ static bool recurrent_run(const td_call *c, td_error *err) {
     const recurrent_state *s = c->state;
     const td_recurrence *first = &s->directions[0];
     const td_tensor *lengths = input_at(c->in, c->input_count, TD_RECURRENT_LENGTHS);
-    if (!check_lengths(lengths, first->steps, err)) return false;
+    if (!td_recurrent_check_lengths(lengths, first->steps, err)) return false;
     for (int i = 0; first->recording && i < c->output_count; i++)
         memset(c->out[i].data, 0, td_tensor_bytes(&c->out[i]));
     void *out[OUTPUTS] = {0};
@@ -266,10 +283,6 @@ static const td_field LSTM_fields[] = {COMMON_FIELDS{TD_FIELD(recurrent_attrs, i
     .parameters = 1 << TD_RECURRENT_W | 1 << TD_RECURRENT_R | 1 << TD_RECURRENT_BIAS | 1 << TD_RECURRENT_PEEPHOLES,    \
     .expand = recurrent_expand, .grad = recurrent_grad, .batch = recurrent_batch
 
-#define PACKED_OP(cell)                                                                                                \
-    .name = "Packed" #cell, .inputs = "T T T T? I? T? T? T?", .outputs = "T T? T?", .flags = TD_OP_INTERNAL,           \
-    .variant = TD_CELL_##cell | PACKED, COMMON(cell), .batch = recurrent_batch
-
 /* The output in the place of the lengths is zeros, so that inputs and their gradients have the same numbers. */
 #define GRADIENT_OP(cell)                                                                                              \
     .name = #cell "Gradient", .inputs = "T T T T? I? T? T? T? T? T? T?", .outputs = "T T T T T T T T",                 \
@@ -279,9 +292,6 @@ TD_OP_FAMILY(recurrent) = {
     {PUBLIC_OP(RNN, "T T T T? I? T?", "T T?")},
     {PUBLIC_OP(GRU, "T T T T? I? T?", "T T?")},
     {PUBLIC_OP(LSTM, "T T T T? I? T? T? T?", "T T? T?")},
-    {PACKED_OP(RNN)},
-    {PACKED_OP(GRU)},
-    {PACKED_OP(LSTM)},
     {GRADIENT_OP(RNN)},
     {GRADIENT_OP(GRU)},
     {GRADIENT_OP(LSTM)},

@@ -31,6 +31,7 @@ static td_attention random_attention(size_t queries, size_t keys) {
         size_t count = (queries - 1) * head.mask_stride + keys;
         float *mask = guard_floats(count);
         for (size_t i = 0; i < count; i++) mask[i] = mask[i] < -0.3f ? -INFINITY : mask[i];
+        for (size_t i = keys, repeats = random_between(0, 1); repeats && i < count; i++) mask[i] = mask[i - keys];
         head.mask = mask;
     }
     return head;
@@ -54,15 +55,36 @@ static void check_query(const char *set, const td_attention *head, size_t query,
     }
 }
 
+static void check_attention(const td_kernels *kernels, const td_attention *head) {
+    kernels->attention->run(head, guard_floats(kernels->attention->scratch_floats(head)));
+    double *weights = guard_bytes(head->keys * sizeof(double));
+    for (size_t query = 0; query < head->queries; query++) check_query(kernels->name, head, query, weights);
+    guard_release_all();
+}
+
 Test(attention, matches_a_plain_loop) {
     EACH_INSTRUCTION_SET(kernels) {
         for (size_t round = 0; round < 80; round++) {
-            size_t most = round % 8 ? 20 : 110;
+            size_t most = round % 16 == 0 ? 300 : round % 4 == 0 ? 80 : 20;
             td_attention head = random_attention(random_between(1, most), random_between(1, most));
-            kernels->attention->run(&head, guard_floats(kernels->attention->scratch_floats(&head)));
-            double *weights = guard_bytes(head.keys * sizeof(double));
-            for (size_t query = 0; query < head.queries; query++) check_query(kernels->name, &head, query, weights);
-            guard_release_all();
+            check_attention(kernels, &head);
+        }
+    }
+}
+
+Test(attention, a_query_may_see_only_the_last_block_of_keys_or_none) {
+    enum { QUERIES = 20, KEYS = 400 };
+    EACH_INSTRUCTION_SET(kernels) {
+        for (int zero_undefined = 0; zero_undefined < 2; zero_undefined++) {
+            td_attention head = random_attention(QUERIES, KEYS);
+            float *mask = guard_floats((size_t)QUERIES * KEYS);
+            for (size_t query = 0; query < QUERIES; query++)
+                for (size_t key = 0; key < KEYS - query; key++) mask[query * KEYS + key] = -INFINITY;
+            head.mask = mask;
+            head.mask_stride = KEYS;
+            head.causal = false;
+            head.zero_undefined = zero_undefined;
+            check_attention(kernels, &head);
         }
     }
 }

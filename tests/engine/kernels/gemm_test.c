@@ -30,6 +30,13 @@ static void use_packed(const td_kernels *kernels, td_gemm *gemm) {
     gemm->packed_b = packed;
 }
 
+static void use_narrow(const td_kernels *kernels, td_gemm *gemm) {
+    gemm->narrow = kernels->gemm->narrow_column_floats(gemm->depth);
+    float *packed = guard_floats(td_gemm_packed_columns(kernels, gemm->columns) * gemm->narrow);
+    kernels->gemm->pack_narrow(packed, gemm->b, gemm->depth, gemm->columns);
+    gemm->packed_b = packed;
+}
+
 static size_t c_count(const td_gemm *gemm) { return (gemm->rows - 1) * gemm->c_stride + gemm->columns; }
 
 static td_gemm random_product(size_t rows, size_t columns, size_t depth) {
@@ -69,6 +76,8 @@ static void check(const td_kernels *kernels, const td_gemm *gemm) {
     }
     td_gemm_run(kernels, NULL, gemm);
     double tolerance = 1e-6 + 1e-7 * (double)gemm->depth;
+    /* Five standard deviations of the rounding of two operands whose elements have a variance of one third. */
+    if (gemm->narrow) tolerance += 5e-5 + 2.1e-5 * (double)gemm->depth;
     for (size_t i = 0; i < c_count(gemm); i++)
         if (!(fabs(gemm->c[i] - expected[i]) <= tolerance))
             cr_assert_fail("%s %zux%zux%zu at %zu: %g, expected %g", kernels->name, gemm->rows, gemm->columns,
@@ -79,7 +88,9 @@ static void check(const td_kernels *kernels, const td_gemm *gemm) {
 static void check_random(const td_kernels *kernels, size_t rows, size_t columns, size_t run, size_t taps) {
     td_gemm gemm = random_product(rows, columns, run * taps);
     if (random_between(0, 2) == 0) use_pointers(&gemm, taps);
-    if (random_between(0, 1)) use_packed(kernels, &gemm);
+    size_t form = random_between(0, 4);
+    if (form < 2) use_packed(kernels, &gemm);
+    if (form == 2 && kernels->gemm->can_narrow()) use_narrow(kernels, &gemm);
     check(kernels, &gemm);
 }
 
@@ -101,18 +112,89 @@ Test(gemm, products_that_span_several_blocks_match_a_plain_loop) {
     }
 }
 
-Test(gemm, a_row_is_the_same_alone_and_in_a_batch) {
+Test(gemm, transposed_and_wide_operands_match_a_plain_loop) {
     EACH_INSTRUCTION_SET(kernels) {
-        td_gemm gemm = random_product(15, 147, 700);
-        gemm.epilogue.residual = NULL;
-        use_packed(kernels, &gemm);
-        kernels->gemm->run(&gemm);
-        for (size_t row = 0; row < gemm.rows; row++) {
-            td_gemm alone = td_gemm_part(&gemm, row, 1, 0, gemm.columns);
-            alone.c = guard_floats(gemm.columns);
-            kernels->gemm->run(&alone);
-            cr_assert_arr_eq(alone.c, gemm.c + row * gemm.c_stride, gemm.columns * sizeof(float), "%s", kernels->name);
+        for (size_t round = 0; round < 12; round++) {
+            size_t rows = round < 4 ? round + 1 : random_between(5, 48), depth = 16 * rows + random_between(0, 400);
+            td_gemm gemm = random_product(rows, random_between(1, 40), round == 2 ? 2100 : depth);
+            gemm.a = (td_matrix){guard_floats(rows * gemm.depth), gemm.depth, 1};
+            gemm.b = (td_matrix){guard_floats(gemm.depth * gemm.columns), 1, gemm.depth};
+            check(kernels, &gemm);
         }
+        for (size_t rows = 7; rows < 400; rows *= 5) {
+            td_gemm gemm = random_product(rows, random_between(130, 150), random_between(100, 200));
+            gemm.a = (td_matrix){guard_floats(rows + 200 * (gemm.depth - 1)), 1, 200};
+            gemm.b = (td_matrix){guard_floats(gemm.columns + 300 * (gemm.depth - 1)), 300, 1};
+            check(kernels, &gemm);
+        }
+    }
+}
+
+/* Its largest error against `reference`, as a share of the largest result. */
+static double narrow_error(const td_kernels *kernels, const float *a, const float *b, size_t columns, size_t depth) {
+    td_gemm gemm = {.rows = 1, .columns = columns, .depth = depth, .a = {a, depth, 1}, .b = {b, columns, 1}};
+    gemm.c = guard_floats(columns);
+    use_narrow(kernels, &gemm);
+    kernels->gemm->run(&gemm);
+    double error = 0, largest = 0;
+    for (size_t j = 0; j < columns; j++) {
+        double expected = reference(&gemm, 0, j);
+        if (isnan(gemm.c[j])) return NAN;
+        error = fmax(error, fabs(gemm.c[j] - expected));
+        largest = fmax(largest, fabs(expected));
+    }
+    return error == 0 ? 0 : error / largest;
+}
+
+Test(gemm, narrow_products_beat_bfloat16_on_awkward_operands) {
+    enum { COLUMNS = 20, DEPTH = 701, WEIGHTS = COLUMNS * DEPTH };
+    const double bfloat16_rounding = 0x1p-9;
+    EACH_INSTRUCTION_SET(kernels) {
+        if (!kernels->gemm->can_narrow()) continue;
+        float *a = guard_floats(DEPTH), *b = guard_floats(WEIGHTS);
+        for (size_t k = 0; k < DEPTH; k++) {
+            float unit = powf(10, 9 * random_float());
+            a[k] *= unit;
+            for (size_t j = 0; j < COLUMNS; j++) b[k * COLUMNS + j] *= k % 50 ? 1 / unit : 0;
+        }
+        cr_expect_lt(narrow_error(kernels, a, b, COLUMNS, DEPTH), bfloat16_rounding, "units, %s", kernels->name);
+        /* Equal elements give the largest sum that there can be. */
+        static const float sizes[] = {1, -1e25f, 1e-25f, 0};
+        for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+            for (size_t k = 0; k < WEIGHTS; k++) a[k % DEPTH] = sizes[i], b[k] = 3;
+            cr_expect_lt(narrow_error(kernels, a, b, COLUMNS, DEPTH), bfloat16_rounding, "%g, %s", sizes[i],
+                         kernels->name);
+        }
+        a[5] = NAN;
+        cr_expect(isnan(narrow_error(kernels, a, b, COLUMNS, DEPTH)), "%s", kernels->name);
+        guard_release_all();
+    }
+}
+
+static void check_rows_alone(const td_kernels *kernels, const td_gemm *gemm) {
+    kernels->gemm->run(gemm);
+    for (size_t row = 0; row < gemm->rows; row++) {
+        td_gemm alone = td_gemm_part(gemm, row, 1, 0, gemm->columns);
+        alone.c = guard_floats(gemm->columns);
+        kernels->gemm->run(&alone);
+        cr_assert_arr_eq(alone.c, gemm->c + row * gemm->c_stride, gemm->columns * sizeof(float), "%s", kernels->name);
+    }
+}
+
+Test(gemm, a_row_is_the_same_alone_and_in_a_batch) {
+    enum { ROWS = 15, DEPTH = 900, COUNT = ROWS * DEPTH };
+    EACH_INSTRUCTION_SET(kernels) {
+        td_gemm gemm = random_product(ROWS, 147, DEPTH);
+        float *a = guard_floats(COUNT);
+        /* From all zeros in the first row to none in the last. */
+        for (size_t i = 0; i < COUNT; i++) a[i] = random_between(1, ROWS - 1) > i / DEPTH ? 0 : a[i];
+        gemm.a = (td_matrix){a, DEPTH, 1};
+        gemm.epilogue.residual = NULL;
+        gemm.finite_b = true;
+        use_packed(kernels, &gemm);
+        check_rows_alone(kernels, &gemm);
+        if (kernels->gemm->can_narrow()) use_narrow(kernels, &gemm);
+        check_rows_alone(kernels, &gemm);
         guard_release_all();
     }
 }
