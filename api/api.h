@@ -35,7 +35,8 @@ typedef struct td_api {
     const char *default_scope; /* for requests that name none; may be NULL */
     bool log_requests;
 
-    atomic_bool ready; /* start-up loading has ended, and draining has not begun */
+    atomic_bool loaded; /* start-up loading has ended */
+    atomic_bool ready;  /* that, and draining has not begun */
     td_traffic traffic;
 } td_api;
 

@@ -1,6 +1,7 @@
 /* Takes a request from the transport to its handler, on the right thread. */
 #include "api/api.h"
 #include "api/compression.h"
+#include "engine/service/uploads.h"
 
 /* The runner that the handler on this thread may use for its job. It is unset outside handlers, so an exchange that
  * has moved to another thread can never take a runner along. */
@@ -91,7 +92,22 @@ static void refuse_coding(td_exchange *exchange) {
     td_reply_error_as(exchange, 501, &err);
 }
 
+static void dispatch_again(td_task *task, td_runner *runner) {
+    td_api_dispatch(TD_CONTAINER_OF(task, td_exchange, task), runner);
+}
+
+/* In a cluster, another replica may just have taken an upload. */
+static bool held_for_uploads(td_exchange *exchange) {
+    td_api *api = exchange->api;
+    if (!td_scopes_shared(api->scopes) || !api->loaded) return false;
+    td_slice model = td_exchange_parameter(exchange, "model");
+    exchange->task = (td_task){.run = dispatch_again};
+    return (model.size || exchange->route->flags & TD_ROUTE_ANY_MODEL) &&
+           td_uploads_hold(api->uploads, model, exchange->arrived, &exchange->task, td_service_pool(api->service));
+}
+
 void td_api_dispatch(td_exchange *exchange, td_runner *runner) {
+    if (held_for_uploads(exchange)) return;
     const td_route *route = exchange->route;
     td_api *api = exchange->api;
     td_coding coding = td_coding_of_body(exchange);

@@ -1,6 +1,7 @@
 #include "api/metrics.h"
 
 #include "api/api.h"
+#include "engine/scope/scopes.h"
 
 #include <uv.h>
 
@@ -110,6 +111,32 @@ static void put_traffic(td_buffer *out, td_api *api) {
               (double)td_pool_queue_length(td_service_pool(api->service)));
 }
 
+static void put_scopes(td_buffer *out, td_scopes *scopes) {
+    td_scopes_statistics s = td_scopes_measure(scopes);
+    const struct {
+        const char *name, *help;
+        uint64_t value;
+    } metrics[] = {
+        {"tensord_scopes_cached", "Durable scopes in memory.", s.cached_scopes},
+        {"tensord_scopes_cached_bytes", "Their size, which --scope-cache bounds.", s.cached_bytes},
+        {"tensord_scopes_in_memory", "Scopes that are not durable.", s.memory_scopes},
+        {"tensord_sequences", "Open sequences.", s.sequences},
+        {"tensord_state_memory_bytes", "The size of those two, which --max-state-memory bounds.", s.memory_bytes},
+        {"tensord_scope_lookups_total", "Scopes looked up in the store.", s.lookups},
+        {"tensord_scope_loads_total", "Scopes whose values were read from it.", s.loads},
+        {"tensord_scope_evictions_total", "Scopes that left the cache for want of room.", s.evictions},
+        {"tensord_store_commits_total", "Changes stored.", s.commits},
+        {"tensord_store_groups_total", "Transactions that they were grouped into.", s.groups},
+        {"tensord_store_failures_total", "Changes that the store refused or never got.", s.failed_commits},
+        {"tensord_store_conflicts_total", "Changes redone because another replica came first.", s.overtaken_commits},
+    };
+    for (size_t i = 0; i < TD_COUNT_OF(metrics); i++)
+        put_value(out, metrics[i].name, strstr(metrics[i].name, "_total") ? "counter" : "gauge", metrics[i].help,
+                  (double)metrics[i].value);
+    put_value(out, "tensord_store_commit_seconds_total", "counter", "Time spent storing groups.",
+              (double)s.commit_nanoseconds / 1e9);
+}
+
 static void put_process(td_buffer *out) {
     size_t resident;
     uv_rusage_t usage;
@@ -130,6 +157,7 @@ void td_metrics(td_exchange *exchange) {
         put_histograms(out, &models);
         put_counters(out, &models);
         put_traffic(out, exchange->api);
+        put_scopes(out, exchange->api->scopes);
         put_process(out);
     }
     td_model_list_free(&models);

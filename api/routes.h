@@ -13,6 +13,7 @@ enum {
     TD_ROUTE_ON_WORKER = 1 << 0,     /* the handler may block or compute, so it always starts on a worker */
     TD_ROUTE_NOT_ANONYMOUS = 1 << 1, /* refused under --allow-anonymous: it lists things, or names a new scope */
     TD_ROUTE_ON_LOADER = 1 << 2, /* it changes the registry, so it starts on the loader thread, which is no worker */
+    TD_ROUTE_ANY_MODEL = 1 << 3, /* it depends on which models there are, though its path names none */
 };
 
 typedef struct td_route {

@@ -1,7 +1,7 @@
 #include "server/backend.h"
 
-#include "engine/scope/scopes.h"
 #include "engine/service/partial_runs.h"
+#include "engine/service/uploads.h"
 #include "server/machine.h"
 
 #include <uv.h>
@@ -83,12 +83,15 @@ bool td_backend_open(td_backend *backend, const td_options *options, td_error *e
         if (!td_registry_watch(api->registry, &(td_model_source){.path = options->paths.items[i]}, err)) return false;
     if (!(service.scopes = api->scopes = open_scopes(backend, memory, err))) return false;
     return (api->partial_runs = td_partial_runs_new(service.run_memory / 4, err)) &&
-           (api->service = td_service_new(&service, err)) && (api->loader = td_pool_new(1, err));
+           (api->service = td_service_new(&service, err)) && (api->loader = td_pool_new(1, err)) &&
+           (api->uploads = td_uploads_new(api->registry, api->scopes, api->loader, err));
 }
 
 bool td_backend_load(td_backend *backend, const atomic_bool *stop, td_error *err) {
     const td_options *options = backend->options;
-    if (!td_registry_start(backend->api.registry, stop, err)) return false;
+    if (!td_registry_start(backend->api.registry, stop, err) || (!*stop && !td_uploads_sync(backend->api.uploads, err)))
+        return false;
+    backend->api.loaded = !*stop;
     for (size_t i = 0; i < options->states.count && options->paths.count && !*stop; i++)
         if (!backend->bound[i])
             return td_fail(err, TD_INVALID, "--state %s: no model has an input '%.*s'; `tensord inspect` lists them",
@@ -98,8 +101,10 @@ bool td_backend_load(td_backend *backend, const atomic_bool *stop, td_error *err
 
 void td_backend_close(td_backend *backend) {
     td_api *api = &backend->api;
+    td_uploads_stop(api->uploads);
     if (api->loader) td_pool_free(api->loader);
     td_scopes_free(api->scopes);
+    td_uploads_free(api->uploads);
     if (api->service) td_service_free(api->service);
     td_partial_runs_free(api->partial_runs);
     if (api->registry) td_registry_free(api->registry);

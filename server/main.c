@@ -14,13 +14,15 @@ static const struct {
     {"run", "MODEL", "run a model once, and print its outputs", td_command_run},
     {"inspect", "MODEL", "list a model's inputs, outputs, variables and unsupported ops", td_command_inspect},
     {"bench", "MODEL", "time a model, op by op", td_command_bench},
+    {"backup", "", "copy the embedded store, even while it is being served", td_command_backup},
+    {"move-store", "", "copy the embedded store into PostgreSQL", td_command_move_store},
     {"health", "", "exit with 0 if the daemon on this machine is ready", td_command_health},
 };
 
 static void describe(FILE *out) {
     fputs("tensord serves ONNX, TensorFlow and JSON graphs.\n\nUsage:\n", out);
     for (size_t i = 0; i < TD_COUNT_OF(commands); i++)
-        fprintf(out, "  tensord %-7s %-8s %s\n", commands[i].name, commands[i].arguments, commands[i].help);
+        fprintf(out, "  tensord %-10s %-8s %s\n", commands[i].name, commands[i].arguments, commands[i].help);
     fputs("  tensord --version\n\n`tensord COMMAND --help` lists a command's options.\n", out);
 }
 

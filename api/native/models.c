@@ -3,6 +3,7 @@
 
 #include "api/native/description.h"
 #include "engine/import/import.h"
+#include "engine/service/uploads.h"
 
 static const char *const state_names[] = {
     [TD_MODEL_READY] = "ready", [TD_MODEL_LOADING] = "loading", [TD_MODEL_UNAVAILABLE] = "unavailable"};
@@ -51,23 +52,19 @@ void td_native_list_models(td_exchange *exchange) {
 void td_native_upload_model(td_exchange *exchange) {
     td_error err;
     td_slice name = td_exchange_parameter(exchange, "model");
-    td_model *model = td_import_bytes(exchange->body, &err);
-    td_version *version =
-        model ? td_registry_add(exchange->api->registry, name, TD_LATEST_VERSION, model, (td_registry_commit){0}, &err)
-              : NULL;
+    td_version *version = td_uploads_put(exchange->api->uploads, name, exchange->body, &err);
     /* Whatever is wrong with the model, the fault is in the request. */
     if (!version && (err.code == TD_UNSUPPORTED || err.code == TD_NOT_FOUND)) err.code = TD_INVALID;
     if (version) write_description(&exchange->reply, version);
     bool ok = version;
     td_version_release(version);
-    td_model_release(model);
     td_reply_result(exchange, ok, &err);
 }
 
 void td_native_delete_model(td_exchange *exchange) {
     td_error err;
     td_slice name = td_exchange_parameter(exchange, "model");
-    bool ok = td_registry_remove(exchange->api->registry, name, (td_registry_commit){0}, &err);
+    bool ok = td_uploads_remove(exchange->api->uploads, name, &err);
     td_buffer_text(&exchange->reply, "{}");
     td_reply_result(exchange, ok, &err);
 }

@@ -14,6 +14,12 @@ static bool check_edits(const td_edits *edits, bool durable, td_error *err) {
     return true;
 }
 
+static bool check_lifetime(int64_t inherited, int64_t ttl, td_error *err) {
+    return !inherited || ttl <= inherited ||
+           td_fail(err, TD_INVALID, "a child cannot outlive its parent, which has a ttl_seconds of %g",
+                   (double)inherited / 1000);
+}
+
 static bool check_parent(const td_snapshot *parent, const td_proposal *proposal, td_error *err) {
     if (parent->depth >= TD_MAX_SCOPE_DEPTH)
         return td_fail(err, TD_TOO_LARGE, "scopes nest at most %d deep; fork '%.*s' to get a flat copy",
@@ -21,10 +27,7 @@ static bool check_parent(const td_snapshot *parent, const td_proposal *proposal,
     if (proposal->durable && !td_row_durable(&parent->row))
         return td_fail(err, TD_INVALID, "the parent '%.*s' is not durable, so its child needs \"durable\": false too",
                        TD_SLICE_ARGS(parent->row.id));
-    if (parent->least_ttl && proposal->ttl > parent->least_ttl)
-        return td_fail(err, TD_INVALID, "a child cannot outlive its parent, and '%.*s' lives for %g seconds",
-                       TD_SLICE_ARGS(parent->row.id), (double)parent->least_ttl / 1000);
-    return true;
+    return check_lifetime(td_earlier_expiry(parent->inherited_ttl, parent->row.ttl), proposal->ttl, err);
 }
 
 /* All of it but a new scope's uid. */
@@ -35,6 +38,8 @@ static bool make_change(td_transaction *t, const td_proposal *proposal, bool dur
     *change = (td_change){proposal->kind, t->tenant, t->own.row, t->own.row.version, .err = t->err};
     if (creates && proposal->under_base && !check_parent(&t->base, proposal, t->err)) return false;
     if (creates) change->row = (td_scope_row){.parent = proposal->under_base ? t->base.row.uid : 0, .id = t->id};
+    if (proposal->kind == TD_CHANGE_EXPIRY && !check_lifetime(t->own.inherited_ttl, proposal->ttl, t->err))
+        return false;
     if (creates || proposal->kind == TD_CHANGE_EXPIRY) {
         change->row.ttl = t->is_sequence && !proposal->ttl ? t->scopes->options.sequence_idle_ms : proposal->ttl;
         change->row.expires = change->row.ttl ? td_scopes_now() + change->row.ttl : 0;
@@ -137,10 +142,18 @@ static td_visit_status submit(td_transaction *t, bool durable) {
     return TD_VISIT_WAITING;
 }
 
+static bool changes_anything(const td_transaction *t, const td_proposal *proposal) {
+    return t->writes &&
+           (proposal->kind != TD_CHANGE_UPDATE || (proposal->edits && proposal->edits->count) || t->key.size);
+}
+
+int64_t td_transaction_next_version(const td_transaction *t, const td_proposal *proposal) {
+    return proposal->kind == TD_CHANGE_CREATE ? 1 : t->own.row.version + changes_anything(t, proposal);
+}
+
 td_visit_status td_transaction_commit(td_transaction *t, const td_proposal *proposal) {
     td_scopes *scopes = t->scopes;
-    bool edited = proposal->edits && proposal->edits->count;
-    if (proposal->kind == TD_CHANGE_UPDATE && !edited && !t->key.size) return TD_VISIT_COMMITTED;
+    if (!changes_anything(t, proposal)) return TD_VISIT_COMMITTED;
     bool durable = proposal->kind == TD_CHANGE_CREATE ? proposal->durable : td_row_durable(&t->own.row);
     if (!make_change(t, proposal, durable)) return TD_VISIT_FAILED;
     pthread_mutex_lock(&scopes->lock);

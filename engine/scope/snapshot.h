@@ -12,11 +12,11 @@ typedef struct {
 } td_level;
 
 typedef struct {
-    size_t depth;     /* 0 if there is no such scope */
-    td_level *levels; /* the scope, and then its ancestors */
-    td_scope_row row; /* the scope's own */
-    int64_t expires;  /* the earliest in the chain, or 0 */
-    int64_t least_ttl;
+    size_t depth;          /* 0 if there is no such scope */
+    td_level *levels;      /* the scope, and then its ancestors */
+    td_scope_row row;      /* the scope's own */
+    int64_t expires;       /* the earliest in the chain, or 0 */
+    int64_t inherited_ttl; /* the least of the ancestors', or 0 */
     td_level room[3];
 } td_snapshot;
 

@@ -55,6 +55,8 @@ typedef struct {
     int64_t ttl; /* for a creation or TD_CHANGE_EXPIRY; a sequence's is its idle limit, or 0 for the default */
 } td_proposal;
 
+/* The version that the scope has once the proposal is committed. One that changes nothing leaves it as it is. */
+int64_t td_transaction_next_version(const td_transaction *transaction, const td_proposal *proposal);
 /* For a writer that is READY. It may give READY again, with a new snapshot, or REPLAYED: another replica came first. */
 td_visit_status td_transaction_commit(td_transaction *transaction, const td_proposal *proposal);
 /* Takes back one that waits to begin. If true, `resume` will not be called, and only the end may follow. */

@@ -156,21 +156,19 @@ int64_t td_scopes_new_uid(td_scopes *scopes, bool durable) {
     return td_scopes_now() << UID_COUNTER_BITS | (int64_t)(counter % (1U << UID_COUNTER_BITS));
 }
 
-static int64_t earlier(int64_t a, int64_t b) { return !a || (b && b < a) ? b : a; }
-
 bool td_snapshot_take(td_scopes *scopes, td_snapshot *snapshot, td_scope *scope, td_error *err) {
     size_t depth = 0;
     int64_t expires = 0, ttl = 0;
     for (const td_scope *at = scope; at && td_scope_present(at); at = at->parent, depth++) {
-        expires = earlier(expires, at->row.expires);
-        ttl = earlier(ttl, at->row.ttl);
+        expires = td_earlier_expiry(expires, at->row.expires);
+        if (at != scope) ttl = td_earlier_expiry(ttl, at->row.ttl);
     }
     if (!depth || (expires && !scope->is_sequence && expires <= td_scopes_now())) return true;
     snapshot->levels = depth <= TD_COUNT_OF(snapshot->room) ? snapshot->room : malloc(depth * sizeof(td_level));
     if (!snapshot->levels) return td_fail_memory(err);
     snapshot->row = scope->row;
     snapshot->expires = expires;
-    snapshot->least_ttl = ttl;
+    snapshot->inherited_ttl = ttl;
     for (; scope; scope = scope->parent) {
         scope->users++;
         snapshot->levels[snapshot->depth++] = (td_level){scope->row.id, td_table_retain(scope->table), scope};

@@ -223,6 +223,7 @@ static td_version *add_version(td_registry *registry, td_entry *entry, int64_t n
     if (number == TD_LATEST_VERSION) number = entry->last_number + 1;
     td_version *version = td_version_new(name, number, model, NULL, &registry->options, err);
     if (!version) return NULL;
+    version->uploaded = true;
     td_slots slots = {0};
     if (!(TD_PUSH(&slots, (td_slot){number, version}) || td_fail_memory(err)) ||
         (commit.run && !commit.run(commit.context, number, err))) {

@@ -1,5 +1,9 @@
 #include "engine/service/scope_variables.h"
 
+#include "engine/tensor/growing.h"
+
+#include <ctype.h>
+
 td_slice td_scoped_name(td_buffer *out, td_slice model_name, td_slice variable_name) {
     out->size = 0;
     td_buffer_append(out, model_name.data, model_name.size);
@@ -32,22 +36,40 @@ td_records td_records_under(const td_table *table, td_slice model_name) {
     return (td_records){table->records + first, end - first};
 }
 
-/* `variable` is NULL for a private tensor. */
+const td_variable *td_private_owner(const td_model *model, td_slice name) {
+    const char *colon = name.size ? memrchr(name.data, ':', name.size) : NULL;
+    /* TensorFlow's "kernel:0" is a misspelling of the variable, and must not pass for a part of it. */
+    if (!colon || colon + 1 == name.data + name.size || !isalpha((unsigned char)colon[1])) return NULL;
+    return td_map_get(&model->variables_by_name, (td_slice){name.data, (size_t)(colon - name.data)});
+}
+
 td_record_tag td_variable_tag(const td_model *model, const td_variable *variable) {
-    td_record_tag tag = {.is_private = !variable || variable->kind == TD_STATE};
+    td_record_tag tag = {.is_private = !variable || variable->kind == TD_STATE, variable ? variable->outer_axis : 0};
     memcpy(tag.model.bytes, model->hash, sizeof tag.model.bytes);
     return tag;
+}
+
+static td_tensor as_clients_see(const td_tensor *type, int outer_axis) {
+    return (td_tensor){type->dtype, td_shape_move_axis(&type->shape, 0, outer_axis)};
+}
+
+bool td_variable_accepts(const td_variable *variable, const td_tensor *value, int outer_axis, td_error *err) {
+    if (variable->frozen)
+        return td_fail(err, TD_INVALID, "variable '%s' decides shapes in the model, so a scope cannot override it",
+                       variable->name);
+    td_tensor wanted = as_clients_see(&variable->type, variable->outer_axis), given = as_clients_see(value, outer_axis);
+    if (td_type_check(&wanted, &given, err)) return true;
+    td_error_prefix(err, "variable '%s'", variable->name);
+    return false;
 }
 
 bool td_record_is_for(const td_record *record, const td_model *model) {
     return memcmp(record->tag.model.bytes, model->hash, sizeof model->hash) == 0;
 }
 
-bool td_variable_accepts(const td_variable *variable, const td_tensor *value, td_error *err) {
-    if (variable->frozen)
-        return td_fail(err, TD_INVALID, "variable '%s' decides shapes in the model, so a scope cannot override it",
-                       variable->name);
-    if (td_type_check(&variable->type, value, err)) return true;
-    td_error_prefix(err, "variable '%s'", variable->name);
-    return false;
+bool td_fail_pinned(td_error *err, td_slice scope, const td_record *record, td_slice model_name) {
+    return td_fail(err, TD_CONFLICT,
+                   "scope '%.*s' holds '%.*s' for another version of the model; the values are kept, and POST "
+                   "/api/v1/scopes/{id}/rebase with {\"model\": \"%.*s\"} moves that scope to the latest",
+                   TD_SLICE_ARGS(scope), TD_SLICE_ARGS(record->name), TD_SLICE_ARGS(model_name));
 }

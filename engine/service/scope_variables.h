@@ -17,7 +17,17 @@ typedef struct {
 } td_records;
 td_records td_records_under(const td_table *table, td_slice model_name);
 
+/* A private tensor, such as an optimiser's, is named "{variable}:{part}". That variable, or NULL. */
+const td_variable *td_private_owner(const td_model *model, td_slice name);
+/* `variable` is NULL for a private tensor. */
 td_record_tag td_variable_tag(const td_model *model, const td_variable *variable);
+/* Whether a scope may hold `value`, which has `outer_axis` moved to the front, for the variable. */
+bool td_variable_accepts(const td_variable *variable, const td_tensor *value, int outer_axis, td_error *err);
+
+/* Free storage is pinned to nothing. */
+static inline bool td_record_is_pinned(const td_record *record) {
+    return !td_digest_equal(&record->tag.model, &(td_digest){0});
+}
 bool td_record_is_for(const td_record *record, const td_model *model);
-/* Whether a scope may hold `value`, as the engine lays it out, for the variable. */
-bool td_variable_accepts(const td_variable *variable, const td_tensor *value, td_error *err);
+/* Says that the record needs a rebase. It yields false. */
+bool td_fail_pinned(td_error *err, td_slice scope, const td_record *record, td_slice model_name);

@@ -11,6 +11,7 @@ typedef struct td_version {
     atomic_size_t references;
     const char *name;
     int64_t number;
+    bool uploaded;
     td_model *model;
     const td_signature *signature; /* the one served by default; never NULL */
     td_model_config config;        /* completed from the model, so every version has one */

@@ -30,10 +30,7 @@ static bool fail_pinned(td_visit *visit, const td_level *level, const td_record 
     if (visit->transaction.is_sequence && level == visit->transaction.own.levels)
         return td_fail(err, TD_CONFLICT, "the sequence began on another version of model '%.*s'; start it again",
                        TD_SLICE_ARGS(model_name));
-    return td_fail(err, TD_CONFLICT,
-                   "scope '%.*s' holds '%.*s' for another version of the model; the values are kept, and POST "
-                   "/api/v1/scopes/{id}/rebase with {\"model\": \"%.*s\"} moves that scope to this version",
-                   TD_SLICE_ARGS(level->id), TD_SLICE_ARGS(record->name), TD_SLICE_ARGS(model_name));
+    return td_fail_pinned(err, level->id, record, model_name);
 }
 
 /* The position of the first override whose slot is not below `slot`. */
@@ -65,9 +62,11 @@ static bool resolve_level(td_visit *visit, const td_level *level, bool own) {
         if (!td_record_is_for(record, visit->model)) return fail_pinned(visit, level, record);
         td_slice name = {record->name.data + prefix, record->name.size - prefix};
         const td_variable *variable = td_map_get(&visit->model->variables_by_name, name);
-        if (!variable) continue;
+        if (!variable || (variable->kind == TD_STATE && !own)) continue;
         td_error unfit;
-        if (!td_variable_accepts(variable, &record->value, &unfit)) return fail_pinned(visit, level, record);
+        if (record->tag.outer_axis != variable->outer_axis ||
+            !td_variable_accepts(variable, &record->value, variable->outer_axis, &unfit))
+            return fail_pinned(visit, level, record);
         size_t at = seek_override(visit, variable->slot, nearer);
         if (at == nearer || visit->overrides.items[at].slot != variable->slot)
             visit->overrides.items[visit->overrides.count++] = (td_override){variable->slot, record->value};
@@ -190,7 +189,7 @@ static bool add_write(td_visit *visit, const td_override *write, td_error *err) 
     td_record_tag tag = td_variable_tag(visit->model, variable);
     td_slice name;
     return name_in_scope(visit, td_slice_of(variable->name), &name, err) &&
-           td_variable_accepts(variable, &write->value, err) &&
+           td_variable_accepts(variable, &write->value, variable->outer_axis, err) &&
            td_edits_put(&visit->edits, td_record_over(name, &tag, &write->value, &variable->initial, err), err);
 }
 

@@ -78,7 +78,5 @@ void td_sql_take_integer(td_sql *sql, void *context, const td_sql_value *columns
 
 /* Opens `folder`/state.db, making both if need be, and locks out other writers. */
 td_sql *td_sqlite_open(const char *folder, td_error *err);
-/* Writes a consistent copy of that database to a new file, while a daemon may be using it. */
-bool td_sqlite_backup(const char *folder, const char *destination, td_error *err);
 /* It connects on first use, and again after losing the connection. */
 td_sql *td_postgres_open(const char *address, td_error *err);

@@ -2,6 +2,7 @@
 #include "engine/base/arena.h"
 #include "engine/base/map.h"
 #include "engine/store/schema.h"
+#include "engine/store/store.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -252,7 +253,15 @@ static bool copy_to(connection *c, const char *destination, td_error *err) {
     return ok;
 }
 
-bool td_sqlite_backup(const char *folder, const char *destination, td_error *err) {
+bool td_store_exists(const char *folder, td_error *err) {
+    int directory = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool exists = directory >= 0 && faccessat(directory, "state.db", R_OK, 0) == 0;
+    if (!exists) td_error_set(err, TD_NOT_FOUND, "cannot read a store in %s: %s", folder, strerror(errno));
+    if (directory >= 0) close(directory);
+    return exists;
+}
+
+bool td_store_backup(const char *folder, const char *destination, td_error *err) {
     connection *c = new_connection(err);
     if (!c) return false;
     bool ok = open_file(c, folder, SQLITE_OPEN_READONLY, err) && inspect(c, err) && copy_to(c, destination, err);

@@ -55,7 +55,3 @@ void td_store_close(td_store *store) {
 }
 
 bool td_store_is_shared(const td_store *store) { return store->sql->is_postgres; }
-
-bool td_store_backup(const char *folder, const char *destination, td_error *err) {
-    return td_sqlite_backup(folder, destination, err);
-}

@@ -38,6 +38,7 @@ typedef struct {
     td_slice id;
 } td_scope_row;
 
+static inline int64_t td_earlier_expiry(int64_t a, int64_t b) { return !a || (b && b < a) ? b : a; }
 static inline bool td_scope_expired(const td_scope_row *row, int64_t now) {
     return row->expires && row->expires <= now;
 }
@@ -149,6 +150,8 @@ bool td_store_read_model(td_store *store, const td_digest *digest, td_buffer *fi
 
 /* ---- The whole store ---- */
 
+/* Whether `folder` has a store in it. The error says that it has none. */
+bool td_store_exists(const char *folder, td_error *err);
 /* Writes a consistent copy of the store in `folder` to a new file, while a daemon may be using it. */
 bool td_store_backup(const char *folder, const char *destination, td_error *err);
 /* Copies everything into a store that is empty, in one transaction, and counts what it copied. */

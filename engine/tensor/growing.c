@@ -42,3 +42,28 @@ bool td_tensor_extend(td_tensor *extended, const td_tensor *head, const td_shape
     *extended = (td_tensor){head->dtype, *shape, owner->data, &owner->storage};
     return true;
 }
+
+td_shape td_shape_move_axis(const td_shape *shape, int from, int to) {
+    td_shape moved = *shape;
+    if (from == to) return moved;
+    for (int axis = from, step = to > from ? 1 : -1; axis != to; axis += step)
+        moved.dims[axis] = shape->dims[axis + step];
+    moved.dims[to] = shape->dims[from];
+    return moved;
+}
+
+bool td_tensor_move_axis(td_tensor *moved, const td_tensor *tensor, int from, int to, td_error *err) {
+    if (from == to) return td_tensor_keep(moved, tensor, err);
+    assert((from == 0 || to == 0) && tensor->dtype != TD_STRING);
+    td_shape shape = td_shape_move_axis(&tensor->shape, from, to);
+    if (!td_tensor_new(moved, tensor->dtype, &shape, err)) return false;
+    /* Either way it is the transpose of a matrix of runs. */
+    int split = from ? from : 1, end = from + to + 1;
+    size_t rows = td_shape_span(&tensor->shape, 0, split), columns = td_shape_span(&tensor->shape, split, end);
+    size_t run = td_shape_span(&tensor->shape, end, shape.rank) * td_dtype_size(tensor->dtype);
+    for (size_t column = 0; run && rows && column < columns; column++)
+        for (size_t row = 0; row < rows; row++)
+            memcpy((char *)moved->data + (column * rows + row) * run,
+                   (const char *)tensor->data + (row * columns + column) * run, run);
+    return true;
+}

@@ -14,3 +14,8 @@
 bool td_tensor_extend(td_tensor *extended, const td_tensor *head, const td_shape *shape, td_error *err);
 /* Whether the tensor ends at the high-water mark of such a storage. */
 bool td_tensor_can_grow(const td_tensor *tensor);
+
+/* A tensor grows along its first axis, so one that grows along another is kept with that axis moved to the front. */
+td_shape td_shape_move_axis(const td_shape *shape, int from, int to);
+/* Makes an owned tensor, which shares the elements if they stay in order. `from` or `to` is 0. */
+bool td_tensor_move_axis(td_tensor *moved, const td_tensor *tensor, int from, int to, td_error *err);

@@ -5,4 +5,6 @@
 int td_command_run(int argc, char **argv);
 int td_command_inspect(int argc, char **argv);
 int td_command_bench(int argc, char **argv);
+int td_command_backup(int argc, char **argv);
+int td_command_move_store(int argc, char **argv);
 int td_command_health(int argc, char **argv);
