@@ -28,7 +28,10 @@ target_compile_options(tensord_options INTERFACE
   -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers
   -fwrapv -fno-math-errno $<$<BOOL:${TD_WERROR}>:-Werror>)
 if(TD_SANITIZE)
-  target_compile_options(tensord_options INTERFACE -O1 -g1 -fsanitize=${TD_SANITIZE} -fno-omit-frame-pointer)
+  # Checks as calls, with no way back from a failure, compile in half the time.
+  target_compile_options(tensord_options INTERFACE
+    -O1 -g1 -fsanitize=${TD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer
+    $<$<C_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   target_link_options(tensord_options INTERFACE -fsanitize=${TD_SANITIZE})
 endif()
 # Kernels get no coverage: their branches are on sizes, and tracing them would slow every run that a target makes.
@@ -46,6 +49,7 @@ add_subdirectory(engine/kernels)
 
 file(GLOB_RECURSE api_sources CONFIGURE_DEPENDS api/*.c)
 pkg_check_modules(API_LIBS REQUIRED IMPORTED_TARGET libssl libcrypto zlib)
+include(cmake/assets.cmake)
 add_library(tensord_api STATIC ${api_sources})
 target_link_libraries(tensord_api PUBLIC tensord_engine PkgConfig::API_LIBS)
 
@@ -63,6 +67,12 @@ if(TD_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/engine/*.c tests/api/*.c tests/server/*.c tests/support/*.c)
   add_executable(unit_tests ${test_sources})
   target_link_libraries(unit_tests PRIVATE tensord_server PkgConfig::CRITERION)
+
+  # Never built. It tells clang-tidy how to read the sources that other builds compile.
+  file(GLOB other_sources CONFIGURE_DEPENDS tests/cross/*.c tests/fuzz/*.c)
+  add_library(linted_only OBJECT EXCLUDE_FROM_ALL ${other_sources})
+  target_include_directories(linted_only PRIVATE tests/cross)
+  target_link_libraries(linted_only PRIVATE tensord_server)
 endif()
 
 if(TD_FUZZ)

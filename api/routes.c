@@ -1,5 +1,6 @@
 #include "api/routes.h"
 
+#include "api/assets.h"
 #include "api/metrics.h"
 #include "api/native/models.h"
 #include "api/native/partial_runs.h"
@@ -35,6 +36,7 @@ const td_route td_routes[] = {
     {TD_GET,    "/api/v1/models",                       TD_ROLE_RUN,   TD_BODY_JSON,    td_native_list_models, TD_ROUTE_NOT_ANONYMOUS | TD_ROUTE_ANY_MODEL},
     {TD_GET,    MODEL,                                  TD_ROLE_RUN,   TD_BODY_JSON,    td_native_describe_model, TD_ROUTE_ON_WORKER},
     {TD_GET,    MODEL "/export",                        TD_ROLE_WRITE, TD_BODY_JSON,    td_native_export_model},
+    {TD_GET,    MODEL "/graph",                         TD_ROLE_RUN,   TD_BODY_JSON,    td_native_model_graph, TD_ROUTE_ON_WORKER},
     {TD_PUT,    "/api/v1/models/{model}",               TD_ROLE_ADMIN, TD_BODY_MODEL,   td_native_upload_model},
     {TD_DELETE, "/api/v1/models/{model}",               TD_ROLE_ADMIN, TD_BODY_JSON,    td_native_delete_model, TD_ROUTE_ON_LOADER},
 
@@ -66,6 +68,9 @@ const td_route td_routes[] = {
     {TD_POST,   SCOPE "/import",                        TD_ROLE_WRITE, TD_BODY_TENSORS, td_native_import_scope, TD_ROUTE_ANY_MODEL},
 
     {TD_GET,    "/metrics",                             TD_ROLE_RUN,   TD_BODY_JSON,    td_metrics, TD_ROUTE_NOT_ANONYMOUS},
+    {TD_GET,    "/openapi.yaml",                        TD_ROLE_NONE,  TD_BODY_JSON,    td_openapi},
+    {TD_GET,    "/console/{file}",                      TD_ROLE_NONE,  TD_BODY_JSON,    td_console},
+    {TD_GET,    "/",                                    TD_ROLE_NONE,  TD_BODY_JSON,    td_console},
     {0},
 };
 /* clang-format on */

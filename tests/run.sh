@@ -12,7 +12,7 @@ requirements=tests/requirements.txt
 folder=build
 label=""
 cmake_options=(-DTD_TESTS=ON ${CI:+-DTD_WERROR=ON})
-pytest_options=(--quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile)
+pytest_options=(--quiet --tb=short --durations=5 --numprocesses=auto --maxprocesses=4 --dist=loadfile)
 for option in "$@"; do
     case $option in
     --full)
@@ -33,8 +33,10 @@ for option in "$@"; do
 done
 
 install_packages "${packages[@]}"
+step "build$label" build "$folder" "${cmake_options[@]}" &
 use_python "$requirements"
-build "$folder" "${cmake_options[@]}"
+wait
+if [[ -e $TEST_REPORTS/build$label.failed ]]; then finish && exit; fi
 export TENSORD_BINARY=$root/$folder/tensord
 
 # The best instruction set gets every test; the others get those whose results come from the kernels.

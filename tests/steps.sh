@@ -14,11 +14,10 @@ fi
 
 # step NAME COMMAND... A command that writes JUnit to $TEST_REPORTS/NAME.xml counts as its tests, any other as one.
 step() {
-    local started=$SECONDS outcome=passed
+    local outcome=passed TIMEFORMAT="== $1 took %0R s, with %0U s user and %0S s system"
     echo "== $1"
-    "${@:2}" || outcome=failed
+    time "${@:2}" || outcome=failed
     touch "$TEST_REPORTS/$1.$outcome"
-    echo "== $1 $outcome in $((SECONDS - started)) s"
 }
 
 finish() {

@@ -76,6 +76,45 @@ void td_describe_model(td_buffer *out, const td_model *model, const td_signature
     td_json_end(out, ']');
 }
 
+static void write_sources(td_buffer *out, const char *key, td_value *const *values, int count) {
+    td_json_begin(out, key, '[');
+    for (int i = 0; i < count; i++)
+        if (values[i]) td_json_put_int(out, NULL, (int64_t)values[i]->node->out->id);
+    td_json_end(out, ']');
+}
+
+static void write_node(td_buffer *out, const td_node *node) {
+    td_json_begin(out, NULL, '{');
+    td_json_put_int(out, "id", (int64_t)node->out->id);
+    td_json_put_text(out, "op", node->op->name);
+    td_json_put_text(out, "origin", node->origin);
+    if (node->variable) td_json_put_text(out, "variable", node->variable->name);
+    write_sources(out, "inputs", node->in, node->input_count);
+    write_sources(out, "after", node->after, node->after_count);
+    td_json_begin(out, "outputs", '[');
+    for (const td_value *value = node->out; value < node->out + node->output_count; value++) {
+        td_json_begin(out, NULL, '{');
+        td_json_put_text(out, "name", value->name);
+        write_type(out, value->type.dtype, &value->type.shape, NULL);
+        td_json_end(out, '}');
+    }
+    td_json_end(out, ']');
+    td_json_begin(out, "subgraphs", '[');
+    for (int i = 0; i < 2 && node->subgraphs[i]; i++) {
+        td_json_begin(out, NULL, '{');
+        td_describe_graph(out, node->subgraphs[i]);
+        td_json_end(out, '}');
+    }
+    td_json_end(out, ']');
+    td_json_end(out, '}');
+}
+
+void td_describe_graph(td_buffer *out, const td_graph *graph) {
+    td_json_begin(out, "nodes", '[');
+    for (size_t i = 0; i < graph->nodes.count; i++) write_node(out, graph->nodes.items[i]);
+    td_json_end(out, ']');
+}
+
 void td_describe_profile(td_buffer *out, const td_profile *profile) {
     td_json_begin(out, "steps", '[');
     for (size_t i = 0; i < profile->steps.count; i++) {

@@ -24,6 +24,15 @@ void td_native_describe_model(td_exchange *exchange) {
     td_reply_result(exchange, version, &err);
 }
 
+void td_native_model_graph(td_exchange *exchange) {
+    td_error err;
+    const td_version *version = td_exchange_version(exchange, &err);
+    td_json_begin(&exchange->reply, NULL, '{');
+    if (version) td_describe_graph(&exchange->reply, version->model->graph);
+    td_json_end(&exchange->reply, '}');
+    td_reply_result(exchange, version, &err);
+}
+
 static void write_status(td_buffer *out, const td_model_status *status) {
     td_json_begin(out, NULL, '{');
     td_json_put_text(out, "name", status->name);

@@ -30,7 +30,7 @@ runs models on CPUs for clients of Triton, KServe and TensorFlow Serving.
 It keeps a tree of scopes, in which each client has its own variables over shared weights.
 A running server has a console at / and describes its API at /openapi.yaml.
 .SH COMMANDS
-$(for command in serve run inspect bench health; do help_as_roff "$command"; done)
+$(for command in $("$binary" --help | sed -nE 's/^  tensord ([a-z][a-z-]*).*/\1/p'); do help_as_roff "$command"; done)
 .SH SIGNALS
 .TP
 .BR SIGTERM ", " SIGINT

@@ -9,6 +9,10 @@ function(add_instruction_set name lanes)
   target_compile_definitions(kernels_${name} PRIVATE TD_ISA=${name} TD_LANES=${lanes})
   # Strict C17 would not fuse a * b + c. Line tables are all the debug information that unrolled code can use.
   target_compile_options(kernels_${name} PRIVATE -ffp-contract=fast -fno-math-errno -g1 ${ARGN})
+  if(TD_SANITIZE MATCHES address)
+    # Tracking the scope of each vector would keep them all out of registers.
+    target_compile_options(kernels_${name} PRIVATE -fno-sanitize-address-use-after-scope)
+  endif()
   target_sources(tensord_engine PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
 endfunction()
 

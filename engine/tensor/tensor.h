@@ -24,8 +24,8 @@ typedef struct td_storage {
 } td_storage;
 
 typedef struct {
-    td_dtype dtype;   /* TD_NO_DTYPE in a zeroed tensor, which means "none" */
-    td_shape shape;   /* of a sequence: what is known of its tensors' shapes */
+    td_dtype dtype; /* TD_NO_DTYPE in a zeroed tensor, which means "none" */
+    td_shape shape; /* of a sequence: what is known of its tensors' shapes */
     void *data;
     td_storage *storage;
     td_dtype element; /* of a sequence: the dtype of its tensors */

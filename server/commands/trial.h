@@ -22,7 +22,7 @@
     "  --target NAME         compute this value for its effects alone\n"                                               \
     "  --signature NAME      take names and outputs from this signature\n"                                             \
     "  --threads N           split the run over N threads (default 1)\n"                                               \
-    "  --precision bf16      let matrix products round their operands to bfloat16\n"                                   \
+    "  --precision bf16      let matrix products round their operands to 16 bits\n"                                    \
     "  --plain               run every node as written, with no folding or fusion\n"
 
 typedef struct td_trial {

@@ -13,10 +13,11 @@ typedef struct td_json_node td_json_node;
 typedef struct td_json_block td_json_block;
 
 /* The ops that the format adds to those of the engine, or treats in a way of its own. */
-#define TD_EACH_JSON_FORM(X)                                                                                           \
-    X(Input)                                                                                                           \
-    X(Constant) X(Variable) X(Read) X(Assign) X(AssignAdd) X(AssignSub) X(Group) X(If) X(Case) X(While) X(Loop)        \
-        X(Scan) X(Call) X(Enter) X(Exit) X(NextIteration) X(LoopCond)
+/* clang-format off */
+#define TD_EACH_JSON_FORM(X)                                                       \
+    X(Input) X(Constant) X(Variable) X(Read) X(Assign) X(AssignAdd) X(AssignSub)   \
+    X(Group) X(If) X(Case) X(While) X(Loop) X(Scan) X(Call)                        \
+    X(Enter) X(Exit) X(NextIteration) X(LoopCond)
 
 typedef enum {
     TD_FORM_OP,        /* one of the engine's */
@@ -24,8 +25,9 @@ typedef enum {
 #define FORM(name) TD_FORM_##name,
     TD_EACH_JSON_FORM(FORM)
 #undef FORM
-        TD_FORM_COUNT,
+    TD_FORM_COUNT,
 } td_json_form;
+/* clang-format on */
 
 /* A reference, a literal, or (with neither) an input that is left out. */
 typedef struct {

@@ -1,0 +1,11 @@
+# Turns the console's files and the OpenAPI description into initialisers, so that the binary holds them.
+file(GLOB assets CONFIGURE_DEPENDS api/console/* api/openapi.yaml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${assets})
+set(entries "")
+foreach(asset IN LISTS assets)
+  get_filename_component(name ${asset} NAME)
+  file(READ ${asset} bytes HEX)
+  string(REGEX REPLACE ".." "\\\\x\\0" bytes "${bytes}")
+  string(APPEND entries "{\"${name}\", \"${bytes}\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/assets.def CONTENT "@entries@" @ONLY)
