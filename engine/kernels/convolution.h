@@ -40,6 +40,9 @@ typedef struct {
     float *y;
 } td_convolution;
 
+/* Kernels clamp as they store. This sets their bounds, and says whether the activation is more than that. */
+bool td_activation_bounds(const td_activation *activation, float *low, float *high);
+
 /* The pointers need not be set yet. */
 size_t td_convolution_scratch(const td_kernels *kernels, const td_convolution *convolution, size_t threads);
 void td_convolution_run(const td_kernels *kernels, td_team *team, const td_convolution *convolution, void *scratch);

@@ -70,9 +70,6 @@ typedef struct td_convolution_kernels {
 #define TD_WINOGRAD_NEAR 0.625f
 #define TD_WINOGRAD_FAR 1.5f
 
-/* Kernels clamp as they store. This sets their bounds, and says whether the activation is more than that. */
-bool td_activation_bounds(const td_activation *activation, float *low, float *high);
-
 /* Computes pixels [first, end) of one output line into the line at `y`. Input line i is at
  * x + i % lines_held * line size. `sources` has room for one per row of taps. */
 typedef struct {

@@ -4,9 +4,11 @@
 #include "engine/passes/layout.h"
 
 #include "engine/ops/elementwise/elementwise.h"
+#include "engine/ops/image/axes.h"
 #include "engine/ops/support/attrs.h"
 #include "engine/passes/operands.h"
 #include "engine/passes/passes.h"
+#include "engine/passes/quantized.h"
 
 /* Where an axis of ONNX's order is when channels are last. */
 static int64_t moved_axis(int64_t axis, int rank) {
@@ -147,6 +149,7 @@ static td_value *move_resize(const move *m) {
 static td_value *move_shape(const move *m) {
     int64_t start = td_node_int(m->node, "start"), places[TD_MAX_RANK];
     if (start < 0) start = TD_MAX(start + m->rank, 0);
+    if (!td_shape_concrete(&m->node->out->type.shape)) return NULL;
     size_t count = td_tensor_count(&m->node->out->type);
     for (size_t i = 0; i < count; i++) places[i] = moved_axis(start + (int64_t)i, m->rank);
     td_value *sizes = TD_EMIT(m->graph, "Shape", td_channels_last(m->graph, m->in[0], m->rank));
@@ -164,23 +167,79 @@ static bool is_worth_moving(const td_node *pool) {
     return is_image_rank(shape->rank) && shape->dims[1] != 1;
 }
 
-static td_value *sink(const move *m) {
-    td_node *node = m->node;
+static td_value *move_pool(const move *m) {
+    return move_operands(m, 1) ? finish(m, 1, TD_WITH(td_int("channels_last", 1))) : NULL;
+}
+
+static td_value *move_elementwise(const move *m) {
     td_elementwise function;
     int operands;
-    if (td_elementwise_of(node, &function, &operands))
-        return move_operands(m, operands) ? finish(m, node->input_count, TD_NO_ATTRS) : NULL;
-    if (td_node_is(node, "Concat")) return move_along_axis(m, node->input_count);
-    if (is_pool(node) && move_operands(m, 1)) return finish(m, 1, TD_WITH(td_int("channels_last", 1)));
-    if (!is_held_channels_last(node->in[0])) return NULL;
-    if (td_node_is(node, "Split") || td_node_is(node, "Softmax") || td_node_is(node, "LogSoftmax"))
-        return move_along_axis(m, 1);
-    if (td_node_is(node, "Pad")) return move_with_axes(m, m->rank);
-    if (td_node_is(node, "Slice"))
-        return move_with_axes(m, node->in[1]->type.shape.rank == 1 ? node->in[1]->type.shape.dims[0] : 0);
-    if (strncmp(node->op->name, "Reduce", strlen("Reduce")) == 0) return move_reduction(m);
-    if (td_node_is(node, "Resize")) return move_resize(m);
-    return td_node_is(node, "Shape") && td_shape_concrete(&node->out->type.shape) ? move_shape(m) : NULL;
+    td_elementwise_of(m->node, &function, &operands);
+    return move_operands(m, operands) ? finish(m, m->node->input_count, TD_NO_ATTRS) : NULL;
+}
+
+static td_value *move_concat(const move *m) { return move_along_axis(m, m->node->input_count); }
+static td_value *move_first_along_axis(const move *m) { return move_along_axis(m, 1); }
+static td_value *move_pad(const move *m) { return move_with_axes(m, m->rank); }
+
+static td_value *move_slice(const move *m) {
+    const td_shape *starts = &m->in[1]->type.shape;
+    return move_with_axes(m, starts->rank == 1 ? starts->dims[0] : 0);
+}
+
+static td_value *move_conversion(const move *m) {
+    if (!td_is_per_tensor(m->node)) return move_along_axis(m, 1);
+    return move_operands(m, 1) ? finish(m, m->node->input_count, TD_NO_ATTRS) : NULL;
+}
+
+static td_value *move_fit(const move *m) { return move_operands(m, 1) ? finish(m, 1, TD_NO_ATTRS) : NULL; }
+
+/* A view that regroups only the spatial axes, such as the one that turns patches into tokens. */
+static td_value *move_view(const move *m) {
+    const td_shape *from = &m->in[0]->type.shape, *to = &m->node->out->type.shape;
+    if (!is_image_rank(to->rank) || !td_dim_same(from->dims[0], to->dims[0]) || !td_dim_same(from->dims[1], to->dims[1]))
+        return NULL;
+    td_graph *graph = m->graph;
+    bool known = td_dim_known(td_shape_product(to, 2, to->rank));
+    if (!known && to->rank > 3) return NULL;
+    td_value *x = td_channels_last(graph, m->in[0], m->rank);
+    td_value *size = known ? td_int_vector(graph, to->dims + 2, (size_t)to->rank - 2)
+                           : TD_EMIT(graph, "ReduceProd", td_dims_of(graph, x, 1, m->rank - 1));
+    x = td_reshape_to(graph, x, TD_IN(td_dims_of(graph, x, 0, 1), size, td_dims_of(graph, x, m->rank - 1, m->rank)));
+    return td_channels_first(graph, x, to->rank);
+}
+
+typedef struct {
+    const char *op;
+    td_value *(*move)(const move *m);
+    bool never_grows; /* so the Transpose is no dearer after the op than before */
+} mover;
+
+static const mover *mover_of(const td_node *node) {
+    static const mover elementwise = {NULL, move_elementwise, true}, pool = {NULL, move_pool, true},
+                       reduction = {NULL, move_reduction, true};
+    static const mover named[] = {
+        {"Concat", move_concat},
+        {"Split", move_first_along_axis},
+        {"Softmax", move_first_along_axis},
+        {"LogSoftmax", move_first_along_axis},
+        {"Pad", move_pad},
+        {"Slice", move_slice, true},
+        {"Resize", move_resize},
+        {"Reshape", move_view},
+        {"Shape", move_shape, true},
+        {"QuantizeLinear", move_conversion, true},
+        {"DequantizeLinear", move_conversion, true},
+        {"FitByteScale", move_fit, true},
+    };
+    td_elementwise function;
+    int operands;
+    if (td_elementwise_of(node, &function, &operands)) return &elementwise;
+    if (is_pool(node)) return &pool;
+    if (strncmp(node->op->name, "Reduce", strlen("Reduce")) == 0) return &reduction;
+    for (size_t i = 0; i < TD_COUNT_OF(named); i++)
+        if (td_node_is(node, named[i].op)) return &named[i];
+    return NULL;
 }
 
 static bool is_convolution(const td_node *node) {
@@ -209,28 +268,70 @@ static td_value *merge_transposes(td_node *node) {
     return permute(node->graph, node->out, order, rank);
 }
 
-static td_value *rearrange(td_node *node, void *context) {
-    (void)context;
+/* Whether sinking puts no Transpose on another input, other than one that broadcasts along whole images. */
+static bool needs_no_transpose(const td_node *node, int rank) {
+    for (int i = 0; i < node->input_count; i++) {
+        td_value *input = node->in[i];
+        if (!input || input->invariant || is_held_channels_last(input)) continue;
+        const td_shape *shape = &input->type.shape;
+        if (shape->rank < 0 || td_shape_product(shape, TD_MAX(shape->rank - (rank - 2), 0), shape->rank) != 1) return false;
+    }
+    return true;
+}
+
+static bool leads_to_transpose(const td_node *node, const bool *wanted) {
+    bool leads = false;
+    for (int i = 0; i < node->output_count; i++) leads |= wanted[node->out[i].id];
+    return leads;
+}
+
+static td_value *rearrange(td_node *node, void *wanted) {
     if (node->out->invariant || node->op->role != TD_ROLE_COMPUTE) return NULL;
     if (is_convolution(node)) return lower_convolution(node);
     if (td_node_is(node, "Transpose")) return merge_transposes(node);
+    const mover *how = mover_of(node);
     /* A node whose shapes clash is left for the run to report, in the model's own terms. */
-    if (node->out->type.shape.rank == TD_UNKNOWN_RANK) return NULL;
+    if (!how || node->out->type.shape.rank == TD_UNKNOWN_RANK) return NULL;
     move m = {node, node->graph};
-    if (is_pool(node) && is_worth_moving(node)) m.rank = node->in[0]->type.shape.rank;
-    for (int i = 0; i < node->input_count; i++)
+    int images = how->move == move_elementwise || how->move == move_concat ? node->input_count : 1;
+    for (int i = 0; i < images; i++)
         if (is_held_channels_last(node->in[i])) m.rank = node->in[i]->type.shape.rank;
-    if (!m.rank) return NULL;
+    if (is_pool(node) && is_worth_moving(node))
+        m.rank = node->in[0]->type.shape.rank;
+    else if (!m.rank || !(leads_to_transpose(node, wanted) || (how->never_grows && needs_no_transpose(node, m.rank))))
+        return NULL;
     enum { MOST_OPTIONAL = 5 };
     if (!(m.in = TD_ARENA_NEW(td_graph_arena(m.graph), td_value *, node->input_count + MOST_OPTIONAL)))
         return td_graph_fail_memory(m.graph);
     memcpy(m.in, node->in, (size_t)node->input_count * sizeof *m.in);
-    return sink(&m);
+    return how->move(&m);
+}
+
+/* Marks the values from which a Transpose could sink until it meets another. */
+static void find_wanted(const td_graph *graph, bool *wanted) {
+    for (size_t at = graph->nodes.count; at-- > 0;) {
+        const td_node *node = graph->nodes.items[at];
+        if (is_convolution(node) || is_pool(node) || td_node_is(node, "Transpose")) wanted[node->in[0]->id] = true;
+        if (!leads_to_transpose(node, wanted) || !mover_of(node)) continue;
+        for (int i = 0; i < node->input_count; i++)
+            if (node->in[i]) wanted[node->in[i]->id] = true;
+    }
 }
 
 void td_pass_layout(td_graph *graph, const td_pass_options *options) {
     bool has_images = false;
-    for (size_t i = 0; i < graph->nodes.count; i++)
-        has_images |= is_convolution(graph->nodes.items[i]) || is_pool(graph->nodes.items[i]);
-    if (has_images && td_graph_rewrite(graph, rearrange, NULL)) td_pass_clean_up(graph, options);
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const td_node *node = graph->nodes.items[i];
+        has_images |= is_convolution(node) || is_pool(node) ||
+                      (td_node_is(node, "IntegerConv") && td_node_ints(node, "weight_shape").count > 2);
+    }
+    if (!has_images) return;
+    bool *wanted = calloc(td_graph_value_count(graph), sizeof *wanted);
+    if (!wanted) {
+        td_graph_fail_memory(graph);
+        return;
+    }
+    find_wanted(graph, wanted);
+    if (td_graph_rewrite(graph, rearrange, wanted)) td_pass_clean_up(graph, options);
+    free(wanted);
 }

@@ -77,13 +77,6 @@ def test_random_networks(check_onnx):
     check_onnx(net.model(), net.feeds)
 
 
-def planned_ops(net, folder):
-    (folder / "model.onnx").write_bytes(net.model().SerializeToString())
-    result = tensord("bench", folder / "model.onnx", "--seconds", "0.001", "--json")
-    assert result.returncode == 0, result.stderr
-    return collections.Counter(step["op"] for step in json.loads(result.stdout)["steps"])
-
-
 def test_a_channels_last_model_runs_with_no_transpose(check_onnx, tmp_path):
     net = Network()
 
@@ -97,7 +90,7 @@ def test_a_channels_last_model_runs_with_no_transpose(check_onnx, tmp_path):
     x = relu6(net, wrapped(lambda y: conv(net, y, 16, 16, 3, 16), x))
     net.fetch(wrapped(lambda y: conv(net, y, 16, 4), x))
     check_onnx(net.model(), net.feeds)
-    assert planned_ops(net, tmp_path) == {"PackedConv": 1, "MaxPool": 1, "SeparableConv": 1}
+    assert net.planned_ops(tmp_path) == {"PackedConv": 1, "MaxPool": 1, "SeparableConv": 1}
 
 
 def check_served(serve, name, **sizes):

@@ -1,0 +1,172 @@
+/* The convolution of bytes as a matrix product. A block of windows is gathered into rows first: next to the products
+ * that is cheap, since bytes are small and each is used for every output channel. */
+#include "engine/kernels/integer_methods.h"
+
+#include <string.h>
+
+enum { BLOCK_BYTES = 256 * 1024, MOST_BLOCK_ROWS = 10 * TD_INTEGER_STRIP_ROWS, SHORT_COPY = 32, PARTS_PER_THREAD = 2 };
+
+typedef struct {
+    const td_kernels *kernels;
+    const td_integer_convolution *convolution;
+    size_t depth, row_bytes; /* of a row as the method takes it */
+    size_t rows, block_rows, part_columns, parts_across;
+    char *workspaces;
+    size_t workspace_size;
+} partition;
+
+typedef struct {
+    int32_t *sums, *row_sums;
+    uint8_t *gathered, *rows;
+} workspace;
+
+static workspace carve_workspace(const partition *split, td_carver *carver) {
+    workspace space;
+    space.sums = td_carve(carver, TD_INTEGER_STRIP_ROWS * split->convolution->method->panel_columns, sizeof(int32_t));
+    space.row_sums = td_carve(carver, split->block_rows, sizeof(int32_t));
+    space.gathered = td_carve(carver, split->depth + SHORT_COPY, 1);
+    space.rows = td_carve(carver, split->block_rows * split->row_bytes + SHORT_COPY, 1);
+    return space;
+}
+
+static partition lay_out(const td_integer_convolution *convolution) {
+    partition split = {.convolution = convolution, .depth = td_integer_depth(&convolution->filter)};
+    split.row_bytes = td_divide_up(split.depth, convolution->method->step) * sizeof(int32_t);
+    split.rows = convolution->images * td_window_outputs(&convolution->window);
+    size_t most = TD_MIN(TD_MAX(BLOCK_BYTES / split.row_bytes, TD_INTEGER_STRIP_ROWS), MOST_BLOCK_ROWS);
+    split.block_rows = td_round_up(td_divide_up(split.rows, td_divide_up(split.rows, most)), TD_INTEGER_TILE_ROWS);
+    td_carver one = {0};
+    carve_workspace(&split, &one);
+    split.workspace_size = one.size;
+    return split;
+}
+
+/* A short run is copied with what follows it, which the next run overwrites. */
+static void copy_run(uint8_t *to, const uint8_t *from, size_t count, const uint8_t *end) {
+    if (count <= SHORT_COPY && end - from >= SHORT_COPY)
+        memcpy(to, from, SHORT_COPY);
+    else
+        memcpy(to, from, count);
+}
+
+/* The bytes of one group under one window, tap by tap. */
+static void gather(const td_integer_convolution *convolution, const td_window_cursor *cursor, size_t group, uint8_t *to) {
+    const td_window *window = &convolution->window;
+    const td_window_axis width = window->axes[TD_WIDTH];
+    size_t channels = convolution->filter.input_channels, run = channels / convolution->filter.groups;
+    const uint8_t *end = convolution->x + convolution->images * td_window_inputs(window) * channels;
+    td_interval inside = td_window_taps_at(&width, cursor->at[TD_WIDTH]);
+    bool padded = inside.end - inside.first < width.size;
+    ptrdiff_t together = run == channels && width.dilation == 1 ? inside.end - inside.first : 1;
+    for (ptrdiff_t z = 0; z < window->axes[TD_DEPTH].size; z++) {
+        for (ptrdiff_t y = 0; y < window->axes[TD_HEIGHT].size; y++, to += (size_t)width.size * run) {
+            ptrdiff_t line = td_window_line(window, cursor, z, y);
+            if (line < 0) {
+                memset(to, convolution->zero, (size_t)width.size * run);
+                continue;
+            }
+            for (ptrdiff_t tap = inside.first; tap < inside.end; tap += together) {
+                size_t pixel = (size_t)(line * width.input + td_window_source(&width, cursor->at[TD_WIDTH], tap));
+                copy_run(to + (size_t)tap * run, convolution->x + pixel * channels + group * run, (size_t)together * run, end);
+            }
+            if (!padded) continue;
+            memset(to, convolution->zero, (size_t)inside.first * run);
+            memset(to + (size_t)inside.end * run, convolution->zero, (size_t)(width.size - inside.end) * run);
+        }
+    }
+}
+
+/* Sets the strip's A to `count` rows from `first`, copying no more than the method needs. What lies between the end of
+ * a row and the next step meets weights of zero. */
+static void prepare_rows(const partition *split, workspace space, td_integer_strip *strip, size_t group, size_t first,
+                         size_t count) {
+    const td_integer_convolution *convolution = split->convolution;
+    const td_integer_method *method = convolution->method;
+    uint8_t flip = convolution->is_signed != method->takes_signed ? 0x80 : 0;
+    bool widens = method->step == 2, converts = flip || widens || strip->b_zeros;
+    bool in_rows = convolution->filter.groups == 1 && td_window_is_identity(&convolution->window);
+    strip->a_zero = convolution->zero + (!flip ? 0 : convolution->is_signed ? 0x80 : -0x80);
+    strip->a_stride = split->row_bytes;
+    strip->a = in_rows && !converts && split->depth == split->row_bytes ? convolution->x + first * split->depth : space.rows;
+    td_window_cursor cursor = td_window_seek(&convolution->window, first);
+    for (size_t i = 0; strip->a == space.rows && i < count; i++) {
+        uint8_t *row = space.rows + i * split->row_bytes;
+        if (!in_rows) {
+            gather(convolution, &cursor, group, converts ? space.gathered : row);
+            td_window_advance(&convolution->window, &cursor, 1);
+            if (!converts) continue;
+        }
+        const uint8_t *bytes = in_rows ? convolution->x + (first + i) * split->depth : space.gathered;
+        uint32_t sum = split->kernels->integer->prepare_row(row, bytes, split->depth, flip, widens);
+        space.row_sums[i] = (int32_t)sum;
+    }
+}
+
+static void run_group(const partition *split, workspace space, size_t group, size_t index) {
+    const td_integer_convolution *convolution = split->convolution;
+    const td_integer_method *method = convolution->method;
+    size_t columns = convolution->filter.output_channels / convolution->filter.groups;
+    size_t first_row = index / split->parts_across * split->block_rows, rows = TD_MIN(split->block_rows, split->rows - first_row);
+    size_t first = index % split->parts_across * split->part_columns, end = TD_MIN(first + split->part_columns, columns);
+    td_integer_group weights = td_integer_group_at(method, &convolution->filter, convolution->packed, group);
+    td_integer_strip strip = {.steps = split->row_bytes / sizeof(int32_t), .sums = space.sums,
+                              .b_zeros = *weights.has_zeros ? weights.zeros : NULL};
+    prepare_rows(split, space, &strip, group, first_row, rows);
+    const uint8_t *a = strip.a;
+    size_t column_bytes = strip.steps * method->step, strips = td_divide_up(rows, TD_INTEGER_STRIP_ROWS);
+    size_t strip_rows = td_round_up(td_divide_up(rows, strips), TD_INTEGER_TILE_ROWS);
+    for (size_t column = first; column < end; column += method->panel_columns) {
+        strip.columns = TD_MIN(method->panel_columns, end - column);
+        strip.b = weights.panels + column * column_bytes;
+        strip.column_sums = weights.column_sums + column;
+        if (strip.b_zeros) strip.b_zeros = weights.zeros + column;
+        bool last = column + strip.columns == end;
+        strip.upcoming = (const char *)strip.b + (last ? 0 : method->panel_columns * column_bytes);
+        strip.upcoming_bytes = last ? 0 : method->panel_columns * column_bytes / strips;
+        for (size_t row = 0; row < rows; row += strip.rows, strip.upcoming += strip.upcoming_bytes) {
+            strip.rows = TD_MIN(strip_rows, rows - row);
+            strip.a = a + row * strip.a_stride;
+            strip.row_sums = space.row_sums + row;
+            method->multiply(&strip);
+            split->kernels->integer->finish(&convolution->epilogue,
+                                            &(td_integer_block){space.sums, false, method->panel_columns, first_row + row,
+                                                                strip.rows, group * columns + column, strip.columns,
+                                                                convolution->filter.output_channels});
+        }
+    }
+}
+
+static void run_part(void *context, size_t index, int thread) {
+    const partition *split = context;
+    workspace space = carve_workspace(split, &(td_carver){split->workspaces, (size_t)thread * split->workspace_size});
+    for (size_t group = 0; group < split->convolution->filter.groups; group++) run_group(split, space, group, index);
+}
+
+size_t td_integer_scratch(const td_integer_convolution *convolution, size_t threads) {
+    if (td_integer_is_depthwise(&convolution->filter)) return td_integer_depthwise_scratch(convolution, threads);
+    return threads * lay_out(convolution).workspace_size;
+}
+
+void td_integer_run(const td_kernels *kernels, td_team *team, const td_integer_convolution *convolution, void *scratch) {
+    if (td_integer_is_depthwise(&convolution->filter)) {
+        td_integer_depthwise_run(kernels, team, convolution, scratch);
+        return;
+    }
+    partition split = lay_out(convolution);
+    split.kernels = kernels;
+    split.workspaces = scratch;
+    size_t columns = convolution->filter.output_channels / convolution->filter.groups;
+    size_t panel = convolution->method->panel_columns;
+    size_t work = (split.rows + TD_INTEGER_TILE_ROWS) * (split.depth + 32) * convolution->filter.output_channels;
+    size_t threads = work < 8 * TD_CONVOLUTION_PART_WORK ? 1 : (size_t)td_team_available(team);
+    split.part_columns = td_round_up(columns, panel);
+    /* Cut whichever is larger, so that what every part reads is the smaller. */
+    if (threads > 1 && columns > split.rows) {
+        split.part_columns = td_round_up(td_divide_up(columns, threads), panel);
+    } else if (threads > 1) {
+        size_t share = td_round_up(td_divide_up(split.rows, threads * PARTS_PER_THREAD), TD_INTEGER_TILE_ROWS);
+        split.block_rows = TD_MIN(split.block_rows, share);
+    }
+    split.parts_across = td_divide_up(columns, split.part_columns);
+    td_parallel_for(threads > 1 ? team : NULL, td_divide_up(split.rows, split.block_rows) * split.parts_across, run_part, &split);
+}

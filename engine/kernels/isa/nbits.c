@@ -1,0 +1,93 @@
+#include "engine/kernels/nbits.h"
+
+#include "engine/base/size.h"
+#include "engine/kernels/isa/gemm_tile.h"
+
+extern const td_gemm_kernels TD_KERNEL(gemm);
+
+enum { SLAB_DEPTH = 128, LEAST_BLOCK = 16, AHEAD_BYTES = 4096 };
+
+#define EACH_VECTOR(v) TD_UNROLL for (size_t v = 0; v < TILE_VECTORS; v++)
+
+TD_INLINE vf32 field_of(vf32 words, size_t bits, size_t index) {
+    return vf32_from_i32((vi32)((vu32)words >> (index * bits) & ((1u << bits) - 1)));
+}
+
+TD_INLINE vf32 row_vector(const float *matrix, size_t row, size_t v) {
+    return vf32_load(matrix + row * PANEL_COLUMNS + v * TD_LANES);
+}
+
+TD_INLINE void prefetch_words(const float *words, size_t row) {
+    TD_UNROLL
+    for (size_t byte = 0; byte < PANEL_COLUMNS * sizeof(float); byte += TD_ALIGNMENT)
+        __builtin_prefetch((const char *)(words + row * PANEL_COLUMNS) + AHEAD_BYTES + byte);
+}
+
+/* Rows [first, first + count) of the panel as floats; `count` is rounded up to whole words. */
+TD_INLINE void expand(size_t bits, const td_nbits_format *format, const td_nbits_weights panel, size_t first,
+                      size_t count, float *slab) {
+    const size_t per_word = 32 / bits, block_shift = (size_t)__builtin_ctzl(format->block_size);
+    for (size_t k = first; k < first + count; k += per_word, slab += per_word * PANEL_COLUMNS) {
+        prefetch_words(panel.words, k / per_word);
+        for (size_t v = 0; v < TILE_VECTORS; v++) {
+            vf32 words = row_vector(panel.words, k / per_word, v);
+            vf32 scale = row_vector(panel.scales, k >> block_shift, v), zero = row_vector(panel.zeros, k >> block_shift, v);
+            TD_UNROLL
+            for (size_t i = 0; i < per_word; i++)
+                vf32_store(slab + i * PANEL_COLUMNS + v * TD_LANES, (field_of(words, bits, i) - zero) * scale);
+        }
+    }
+}
+
+TD_INLINE void run_slabs(size_t bits, const td_nbits_format *format, const td_nbits_weights *panel, td_gemm product) {
+    _Alignas(TD_ALIGNMENT) float slab[SLAB_DEPTH * PANEL_COLUMNS];
+    product.packed_b = slab;
+    for (size_t k = 0; k < format->depth; k += SLAB_DEPTH, product.a.data += SLAB_DEPTH) {
+        product.depth = TD_MIN(SLAB_DEPTH, format->depth - k);
+        expand(bits, format, *panel, k, product.depth, slab);
+        TD_KERNEL(gemm).run(&product);
+        product.epilogue = (td_epilogue){.residual = product.c, .residual_stride = product.c_stride};
+    }
+}
+
+/* A single row uses each weight once, so there is nothing to store, and the scale can wait for the block's sum. */
+TD_INLINE void run_row(size_t bits, const td_nbits_format format, const td_nbits_weights panel, const td_gemm *product) {
+    const size_t per_word = 32 / bits;
+    const float *a = product->a.data;
+    vf32 totals[TILE_VECTORS] = {0};
+    for (size_t k = 0, block = 0; k < format.depth; block++) {
+        vf32 sums[TILE_VECTORS] = {0}, words[TILE_VECTORS];
+        for (size_t end = TD_MIN(k + format.block_size, format.depth); k < end; k += per_word) {
+            prefetch_words(panel.words, k / per_word);
+            EACH_VECTOR(v) words[v] = row_vector(panel.words, k / per_word, v);
+            TD_UNROLL
+            for (size_t i = 0; i < per_word; i++)
+                EACH_VECTOR(v)
+                sums[v] = vf32_fma(field_of(words[v], bits, i) - row_vector(panel.zeros, block, v), vf32_splat(a[k + i]), sums[v]);
+        }
+        EACH_VECTOR(v) totals[v] = vf32_fma(sums[v], row_vector(panel.scales, block, v), totals[v]);
+    }
+    for (size_t column = 0; column < product->columns; column += TD_LANES) {
+        size_t count = product->columns - column;
+        vf32 bias = product->epilogue.bias ? vf32_load_upto(product->epilogue.bias + column, count) : vf32_zero();
+        vf32_store_upto(product->c + column, totals[column / TD_LANES] + bias, count);
+    }
+}
+
+TD_INLINE void run_bits(size_t bits, const td_nbits_format *format, const td_nbits_weights *panel, const td_gemm *product) {
+    if (product->rows == 1 && format->depth % LEAST_BLOCK == 0)
+        run_row(bits, *format, *panel, product);
+    else
+        run_slabs(bits, format, panel, *product);
+}
+
+static void run_panel(const td_nbits_format *format, const td_nbits_weights *panel, const td_gemm *product) {
+    if (format->bits == 2)
+        run_bits(2, format, panel, product);
+    else if (format->bits == 4)
+        run_bits(4, format, panel, product);
+    else
+        run_bits(8, format, panel, product);
+}
+
+const td_nbits_kernels TD_KERNEL(nbits) = {.run_panel = run_panel};
