@@ -50,7 +50,8 @@ static void copy_run(uint8_t *to, const uint8_t *from, size_t count, const uint8
 }
 
 /* The bytes of one group under one window, tap by tap. */
-static void gather(const td_integer_convolution *convolution, const td_window_cursor *cursor, size_t group, uint8_t *to) {
+static void gather(const td_integer_convolution *convolution, const td_window_cursor *cursor, size_t group,
+                   uint8_t *to) {
     const td_window *window = &convolution->window;
     const td_window_axis width = window->axes[TD_WIDTH];
     size_t channels = convolution->filter.input_channels, run = channels / convolution->filter.groups;
@@ -67,7 +68,8 @@ static void gather(const td_integer_convolution *convolution, const td_window_cu
             }
             for (ptrdiff_t tap = inside.first; tap < inside.end; tap += together) {
                 size_t pixel = (size_t)(line * width.input + td_window_source(&width, cursor->at[TD_WIDTH], tap));
-                copy_run(to + (size_t)tap * run, convolution->x + pixel * channels + group * run, (size_t)together * run, end);
+                copy_run(to + (size_t)tap * run, convolution->x + pixel * channels + group * run,
+                         (size_t)together * run, end);
             }
             if (!padded) continue;
             memset(to, convolution->zero, (size_t)inside.first * run);
@@ -87,7 +89,8 @@ static void prepare_rows(const partition *split, workspace space, td_integer_str
     bool in_rows = convolution->filter.groups == 1 && td_window_is_identity(&convolution->window);
     strip->a_zero = convolution->zero + (!flip ? 0 : convolution->is_signed ? 0x80 : -0x80);
     strip->a_stride = split->row_bytes;
-    strip->a = in_rows && !converts && split->depth == split->row_bytes ? convolution->x + first * split->depth : space.rows;
+    strip->a =
+        in_rows && !converts && split->depth == split->row_bytes ? convolution->x + first * split->depth : space.rows;
     td_window_cursor cursor = td_window_seek(&convolution->window, first);
     for (size_t i = 0; strip->a == space.rows && i < count; i++) {
         uint8_t *row = space.rows + i * split->row_bytes;
@@ -106,10 +109,13 @@ static void run_group(const partition *split, workspace space, size_t group, siz
     const td_integer_convolution *convolution = split->convolution;
     const td_integer_method *method = convolution->method;
     size_t columns = convolution->filter.output_channels / convolution->filter.groups;
-    size_t first_row = index / split->parts_across * split->block_rows, rows = TD_MIN(split->block_rows, split->rows - first_row);
-    size_t first = index % split->parts_across * split->part_columns, end = TD_MIN(first + split->part_columns, columns);
+    size_t first_row = index / split->parts_across * split->block_rows,
+           rows = TD_MIN(split->block_rows, split->rows - first_row);
+    size_t first = index % split->parts_across * split->part_columns,
+           end = TD_MIN(first + split->part_columns, columns);
     td_integer_group weights = td_integer_group_at(method, &convolution->filter, convolution->packed, group);
-    td_integer_strip strip = {.steps = split->row_bytes / sizeof(int32_t), .sums = space.sums,
+    td_integer_strip strip = {.steps = split->row_bytes / sizeof(int32_t),
+                              .sums = space.sums,
                               .b_zeros = *weights.has_zeros ? weights.zeros : NULL};
     prepare_rows(split, space, &strip, group, first_row, rows);
     const uint8_t *a = strip.a;
@@ -129,9 +135,9 @@ static void run_group(const partition *split, workspace space, size_t group, siz
             strip.row_sums = space.row_sums + row;
             method->multiply(&strip);
             split->kernels->integer->finish(&convolution->epilogue,
-                                            &(td_integer_block){space.sums, false, method->panel_columns, first_row + row,
-                                                                strip.rows, group * columns + column, strip.columns,
-                                                                convolution->filter.output_channels});
+                                            &(td_integer_block){space.sums, false, method->panel_columns,
+                                                                first_row + row, strip.rows, group * columns + column,
+                                                                strip.columns, convolution->filter.output_channels});
         }
     }
 }
@@ -147,7 +153,8 @@ size_t td_integer_scratch(const td_integer_convolution *convolution, size_t thre
     return threads * lay_out(convolution).workspace_size;
 }
 
-void td_integer_run(const td_kernels *kernels, td_team *team, const td_integer_convolution *convolution, void *scratch) {
+void td_integer_run(const td_kernels *kernels, td_team *team, const td_integer_convolution *convolution,
+                    void *scratch) {
     if (td_integer_is_depthwise(&convolution->filter)) {
         td_integer_depthwise_run(kernels, team, convolution, scratch);
         return;
@@ -168,5 +175,6 @@ void td_integer_run(const td_kernels *kernels, td_team *team, const td_integer_c
         split.block_rows = TD_MIN(split.block_rows, share);
     }
     split.parts_across = td_divide_up(columns, split.part_columns);
-    td_parallel_for(threads > 1 ? team : NULL, td_divide_up(split.rows, split.block_rows) * split.parts_across, run_part, &split);
+    td_parallel_for(threads > 1 ? team : NULL, td_divide_up(split.rows, split.block_rows) * split.parts_across,
+                    run_part, &split);
 }

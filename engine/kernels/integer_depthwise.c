@@ -55,9 +55,9 @@ static void fill_ring(const bands *plan, workspace space, const td_window_cursor
             size_t slot = (size_t)line % plan->ring_lines;
             if (line < 0 || space.held[slot] == line) continue;
             space.held[slot] = line;
-            plan->kernels->quantization->dequantize(space.ring + slot * plan->input_floats,
-                                                    convolution->x + (size_t)line * plan->input_floats, plan->input_floats,
-                                                    (td_byte_scale){convolution->is_signed, convolution->zero, 1});
+            plan->kernels->quantization->dequantize(
+                space.ring + slot * plan->input_floats, convolution->x + (size_t)line * plan->input_floats,
+                plan->input_floats, (td_byte_scale){convolution->is_signed, convolution->zero, 1});
         }
     }
 }
@@ -74,8 +74,9 @@ static void run_band(void *context, size_t index, int thread) {
     for (size_t line = first; line < end; line++, td_window_advance(window, &cursor, (ptrdiff_t)width)) {
         fill_ring(plan, space, &cursor);
         td_depthwise_run_line(plan->kernels, &input, line, (td_interval){0, (ptrdiff_t)width}, space.sums);
-        plan->kernels->integer->finish(&plan->convolution->epilogue,
-                                       &(td_integer_block){space.sums, true, channels, line * width, width, 0, channels, channels});
+        plan->kernels->integer->finish(
+            &plan->convolution->epilogue,
+            &(td_integer_block){space.sums, true, channels, line * width, width, 0, channels, channels});
     }
 }
 

@@ -50,7 +50,8 @@ td_integer_group td_integer_group_at(const td_integer_method *method, const td_f
 }
 
 size_t td_integer_packed_bytes(const td_integer_method *method, const td_filter *filter) {
-    return filter->groups * (td_integer_is_depthwise(filter) ? filter->taps * sizeof(float) : group_bytes(method, filter));
+    return filter->groups *
+           (td_integer_is_depthwise(filter) ? filter->taps * sizeof(float) : group_bytes(method, filter));
 }
 
 static int8_t as_signed(const td_integer_weights *weights, uint8_t byte) {
@@ -93,7 +94,8 @@ void td_integer_pack(const td_integer_method *method, const td_filter *filter, v
     if (td_integer_is_depthwise(filter)) {
         float *to = packed;
         for (size_t tap = 0; tap < filter->taps; tap++)
-            for (size_t j = 0; j < filter->groups; j++) *to++ = (float)(weight_at(weights, j, tap) - zero_of(weights, j));
+            for (size_t j = 0; j < filter->groups; j++)
+                *to++ = (float)(weight_at(weights, j, tap) - zero_of(weights, j));
         return;
     }
     memset(packed, 0, td_integer_packed_bytes(method, filter));

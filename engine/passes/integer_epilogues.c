@@ -35,7 +35,8 @@ static td_value *per_channel(const draft *conv, td_value *value) {
     const td_shape *shape = &value->type.shape;
     if (shape->rank == TD_UNKNOWN_RANK || shape->rank > TD_MAX(conv->node->out->type.shape.rank, 1)) return NULL;
     int64_t count = td_shape_product(shape, 0, shape->rank);
-    if (count != 1 && (count != conv->attrs->weight_shape.items[0] || shape->dims[shape->rank - 1] != count)) return NULL;
+    if (count != 1 && (count != conv->attrs->weight_shape.items[0] || shape->dims[shape->rank - 1] != count))
+        return NULL;
     return TD_EMIT(conv->graph, "Reshape", value, TD_INT_VECTOR(conv->graph, -1));
 }
 
@@ -67,7 +68,8 @@ static void split_bias(draft *conv) {
     td_value *scale = conv->in[TD_INTEGER_SCALE], *bias = conv->in[TD_INTEGER_BIAS];
     if (!scale || !bias || !scale->invariant || !bias->invariant) return;
     td_value *whole = TD_EMIT(graph, "Round", td_div(graph, bias, scale));
-    whole = td_mask(graph, TD_EMIT(graph, "Less", TD_EMIT(graph, "Abs", whole), td_scalar(graph, TD_FLOAT32, 0x1p24)), whole);
+    whole = td_mask(graph, TD_EMIT(graph, "Less", TD_EMIT(graph, "Abs", whole), td_scalar(graph, TD_FLOAT32, 0x1p24)),
+                    whole);
     conv->in[TD_INTEGER_WHOLE_BIAS] = whole;
     conv->in[TD_INTEGER_BIAS] = td_sub(graph, bias, td_mul(graph, whole, scale));
 }
@@ -90,7 +92,8 @@ static td_value *absorb_quantize(draft *conv, const td_node *quantize, td_byte_s
 static td_value *join_arithmetic(const td_node *quantize, td_byte_scale to) {
     td_value *value = quantize->in[TD_QUANTIZED];
     td_activation activation = {0};
-    if (value->use_count == 1 && !value->node->after_count && td_activation_of(value->node, &activation)) value = value->node->in[0];
+    if (value->use_count == 1 && !value->node->after_count && td_activation_of(value->node, &activation))
+        value = value->node->in[0];
     td_node *product = td_made_only_by(value, "Mul"), *node = product ? product : td_made_only_by(value, "Add");
     float low, high;
     if (!node || td_activation_bounds(&activation, &low, &high)) return NULL;
@@ -98,8 +101,10 @@ static td_value *join_arithmetic(const td_node *quantize, td_byte_scale to) {
     td_byte_scale first, second;
     if (!td_constant_byte_scale(a, &first) || !td_constant_byte_scale(b, &second)) return NULL;
     return td_emit(node->graph, "ByteArithmetic", TD_IN(a->in[TD_QUANTIZED], b->in[TD_QUANTIZED]),
-                   TD_WITH(td_int("multiplies", product != NULL), td_floats("scales", (double[]){first.scale, second.scale, to.scale}, 3),
-                           TD_INTS("zero_points", first.zero, second.zero, to.zero), td_floats("bounds", (double[]){low, high}, 2),
+                   TD_WITH(td_int("multiplies", product != NULL),
+                           td_floats("scales", (double[]){first.scale, second.scale, to.scale}, 3),
+                           TD_INTS("zero_points", first.zero, second.zero, to.zero),
+                           td_floats("bounds", (double[]){low, high}, 2),
                            td_dtype_attr("result", quantize->out->type.dtype)));
 }
 
@@ -110,7 +115,8 @@ static td_value *absorb(td_node *node, void *context) {
     if (node->input_count == 0 || node->out->invariant) return NULL;
     if (td_node_is(node, "QuantizeLinear")) {
         if (!td_constant_byte_scale(node, &to)) return NULL;
-        return open_draft(node->in[0], TD_FLOAT32, &conv) ? absorb_quantize(&conv, node, to) : join_arithmetic(node, to);
+        return open_draft(node->in[0], TD_FLOAT32, &conv) ? absorb_quantize(&conv, node, to)
+                                                          : join_arithmetic(node, to);
     }
     if (td_node_is(node, "Cast") && node->out->type.dtype == TD_FLOAT32 && open_draft(node->in[0], TD_INT32, &conv))
         return rebuild(&conv, TD_WITH(td_dtype_attr("result", TD_FLOAT32)));

@@ -197,7 +197,8 @@ static td_value *move_fit(const move *m) { return move_operands(m, 1) ? finish(m
 /* A view that regroups only the spatial axes, such as the one that turns patches into tokens. */
 static td_value *move_view(const move *m) {
     const td_shape *from = &m->in[0]->type.shape, *to = &m->node->out->type.shape;
-    if (!is_image_rank(to->rank) || !td_dim_same(from->dims[0], to->dims[0]) || !td_dim_same(from->dims[1], to->dims[1]))
+    if (!is_image_rank(to->rank) || !td_dim_same(from->dims[0], to->dims[0]) ||
+        !td_dim_same(from->dims[1], to->dims[1]))
         return NULL;
     td_graph *graph = m->graph;
     bool known = td_dim_known(td_shape_product(to, 2, to->rank));
@@ -274,7 +275,8 @@ static bool needs_no_transpose(const td_node *node, int rank) {
         td_value *input = node->in[i];
         if (!input || input->invariant || is_held_channels_last(input)) continue;
         const td_shape *shape = &input->type.shape;
-        if (shape->rank < 0 || td_shape_product(shape, TD_MAX(shape->rank - (rank - 2), 0), shape->rank) != 1) return false;
+        if (shape->rank < 0 || td_shape_product(shape, TD_MAX(shape->rank - (rank - 2), 0), shape->rank) != 1)
+            return false;
     }
     return true;
 }

@@ -1,6 +1,6 @@
-/* Keeps quantised values as bytes. A product or convolution of two dequantised operands becomes an IntegerConv, followed
- * by plain ops that scale its sums; the integer_epilogues pass takes those in again, with whatever follows them. Ops
- * that only move or pick elements work on the bytes themselves. */
+/* Keeps quantised values as bytes. A product or convolution of two dequantised operands becomes an IntegerConv,
+ * followed by plain ops that scale its sums; the integer_epilogues pass takes those in again, with whatever follows
+ * them. Ops that only move or pick elements work on the bytes themselves. */
 #include "engine/passes/quantized.h"
 
 #include "engine/ops/support/attrs.h"
@@ -43,8 +43,8 @@ static bool suits_channels(const td_node *weights, int64_t axis) {
 }
 
 /* `x` is the bytes of `input`, in the layout that IntegerConv takes. Returns the sums as the float op would. */
-static td_value *scaled_sums(const td_node *node, td_value *x, const td_node *input, const td_node *weights, bool transposed,
-                             td_attrs attrs) {
+static td_value *scaled_sums(const td_node *node, td_value *x, const td_node *input, const td_node *weights,
+                             bool transposed, td_attrs attrs) {
     td_graph *graph = node->graph;
     td_shape shape = weights->out->type.shape;
     if (transposed) shape = TD_SHAPE(shape.dims[1], shape.dims[0]);
@@ -52,16 +52,21 @@ static td_value *scaled_sums(const td_node *node, td_value *x, const td_node *in
     td_attr dims = td_ints("weight_shape", shape.dims, (size_t)shape.rank);
     td_value *packed = td_emit(graph, "PackBytes", TD_IN(weights->in[TD_QUANTIZED], weights->in[TD_ZERO_POINT]),
                                TD_WITH(dims, group ? *group : (td_attr){0}, td_int("transposed", transposed)));
-    td_value *sums = td_emit(graph, "IntegerConv", TD_IN(x, packed, input->in[TD_ZERO_POINT]), td_attrs_changed(graph, attrs, TD_WITH(dims)));
+    td_value *sums = td_emit(graph, "IntegerConv", TD_IN(x, packed, input->in[TD_ZERO_POINT]),
+                             td_attrs_changed(graph, attrs, TD_WITH(dims)));
     sums = td_cast(graph, sums, node->out->type.dtype);
     td_value *flat = TD_INT_VECTOR(graph, -1);
-    td_value *scale = td_mul(graph, TD_EMIT(graph, "Reshape", input->in[TD_SCALE], flat), TD_EMIT(graph, "Reshape", weights->in[TD_SCALE], flat));
+    td_value *scale = td_mul(graph, TD_EMIT(graph, "Reshape", input->in[TD_SCALE], flat),
+                             TD_EMIT(graph, "Reshape", weights->in[TD_SCALE], flat));
     double factor;
-    return td_value_scalar(scale, &factor) && factor == 1 ? sums : td_mul(graph, sums, td_cast(graph, scale, node->out->type.dtype));
+    return td_value_scalar(scale, &factor) && factor == 1
+               ? sums
+               : td_mul(graph, sums, td_cast(graph, scale, node->out->type.dtype));
 }
 
 static td_value *lower_conv(const td_node *node) {
-    td_node *input = td_made_by(node->in[0], "DequantizeLinear"), *weights = td_made_by(node->in[1], "DequantizeLinear");
+    td_node *input = td_made_by(node->in[0], "DequantizeLinear"),
+            *weights = td_made_by(node->in[1], "DequantizeLinear");
     int rank = node->out->type.shape.rank;
     if (!td_is_per_tensor(input) || !suits_channels(weights, 0) || rank == TD_UNKNOWN_RANK) return NULL;
     td_value *x = td_channels_last(node->graph, input->in[TD_QUANTIZED], rank);
@@ -80,17 +85,20 @@ static td_value *lower_product(const td_node *node, bool swaps_b) {
 }
 
 static td_value *scaled_by(const td_node *gemm, td_value *value, const char *factor) {
-    return value && td_node_float(gemm, factor) != 1 ? td_scale(gemm->graph, value, td_node_float(gemm, factor)) : value;
+    return value && td_node_float(gemm, factor) != 1 ? td_scale(gemm->graph, value, td_node_float(gemm, factor))
+                                                     : value;
 }
 
 static td_value *lower_gemm(const td_node *node) {
     td_value *addend = td_node_float(node, "beta") == 0 ? NULL : node->in[2];
     /* Only Gemm itself refuses an addend that is larger than the product. */
-    if (td_node_int(node, "transA") || node->out->type.shape.rank != 2 || (addend && !td_shape_concrete(&addend->type.shape)) ||
+    if (td_node_int(node, "transA") || node->out->type.shape.rank != 2 ||
+        (addend && !td_shape_concrete(&addend->type.shape)) ||
         (addend && addend->type.shape.rank == 2 && addend->type.shape.dims[0] != 1))
         return NULL;
     td_value *product = lower_product(node, td_node_int(node, "transB"));
-    return product ? td_accumulate(node->graph, scaled_by(node, product, "alpha"), scaled_by(node, addend, "beta")) : NULL;
+    return product ? td_accumulate(node->graph, scaled_by(node, product, "alpha"), scaled_by(node, addend, "beta"))
+                   : NULL;
 }
 
 /* Whether each element of the result is an element of the first input, and larger bytes stand for larger values. */
@@ -116,8 +124,8 @@ static td_value *cancel_round_trip(const td_node *quantize) {
     if (!picks_elements(between)) between = NULL;
     td_node *dequantize = td_made_by(between ? between->in[0] : quantize->in[TD_QUANTIZED], "DequantizeLinear");
     td_byte_scale from, to;
-    if (!td_constant_byte_scale(dequantize, &from) || !td_constant_byte_scale(quantize, &to) || from.is_signed != to.is_signed ||
-        from.zero != to.zero || from.scale != to.scale)
+    if (!td_constant_byte_scale(dequantize, &from) || !td_constant_byte_scale(quantize, &to) ||
+        from.is_signed != to.is_signed || from.zero != to.zero || from.scale != to.scale)
         return NULL;
     return between ? on_bytes(between, dequantize->in[TD_QUANTIZED]) : dequantize->in[TD_QUANTIZED];
 }
@@ -126,9 +134,10 @@ static td_value *cancel_round_trip(const td_node *quantize) {
 static td_value *gather_first(const td_node *gather) {
     td_node *dequantize = td_made_by(gather->in[0], "DequantizeLinear");
     if (!td_is_per_tensor(dequantize)) return NULL;
-    return td_emit_changed(dequantize,
-                           TD_IN(on_bytes(gather, dequantize->in[TD_QUANTIZED]), dequantize->in[TD_SCALE], dequantize->in[TD_ZERO_POINT]),
-                           TD_NO_ATTRS);
+    return td_emit_changed(
+        dequantize,
+        TD_IN(on_bytes(gather, dequantize->in[TD_QUANTIZED]), dequantize->in[TD_SCALE], dequantize->in[TD_ZERO_POINT]),
+        TD_NO_ATTRS);
 }
 
 /* MatMulInteger and ConvInteger end by casting back sums that are integers already. */

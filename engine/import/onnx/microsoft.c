@@ -123,6 +123,7 @@ const td_onnx_conversion td_onnx_microsoft[] = {
     {"CDist", .required = 2, .convert = convert_distances},
     {"DequantizeLinear DynamicQuantizeLSTM DynamicQuantizeMatMul GatherBlockQuantized GatherND MatMulIntegerToFloat "
      "MatMulNBits QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearConv QLinearGlobalAveragePool "
-     "QLinearLeakyRelu QLinearMul QLinearReduceMean QLinearSigmoid QLinearSoftmax QLinearWhere QuantizeLinear Range Tokenizer Trilu"},
+     "QLinearLeakyRelu QLinearMul QLinearReduceMean QLinearSigmoid QLinearSoftmax QLinearWhere QuantizeLinear Range "
+     "Tokenizer Trilu"},
     {0},
 };

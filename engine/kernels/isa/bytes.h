@@ -36,8 +36,8 @@ TD_INLINE void vi32_store_bytes(uint8_t *to, vi32 x, size_t count) {
 #else
 #if TD_AVX2
     __m256i quads = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
-    vu8 bytes = (vu8)_mm_cvtsi128_si64(
-        _mm_unpacklo_epi32(_mm256_castsi256_si128(quads), _mm256_extracti128_si256(quads, 1)));
+    vu8 bytes =
+        (vu8)_mm_cvtsi128_si64(_mm_unpacklo_epi32(_mm256_castsi256_si128(quads), _mm256_extracti128_si256(quads, 1)));
 #else
     vu8 bytes = __builtin_convertvector(x, vu8);
 #endif

@@ -100,7 +100,8 @@ typedef tile_function *const tile_table[VECTORS][ROWS];
 
 #define EACH_HEIGHT(f, step, v) f(step, 1, v) f(step, 2, v) f(step, 3, v) f(step, 4, v) f(step, 5, v) f(step, 6, v)
 #if TD_REGISTERS == 32
-#define EACH_TILE(f, step) EACH_HEIGHT(f, step, 1) EACH_HEIGHT(f, step, 2) EACH_HEIGHT(f, step, 3) EACH_HEIGHT(f, step, 4)
+#define EACH_TILE(f, step)                                                                                             \
+    EACH_HEIGHT(f, step, 1) EACH_HEIGHT(f, step, 2) EACH_HEIGHT(f, step, 3) EACH_HEIGHT(f, step, 4)
 #else
 #define EACH_TILE(f, step) EACH_HEIGHT(f, step, 1) EACH_HEIGHT(f, step, 2)
 #endif
@@ -143,7 +144,8 @@ enum { DOT_TAKES_SIGNED = 0 };
 #endif
 
 /* With a constant `count` the compiler makes vectors of these loops. */
-TD_INLINE uint32_t prepare_run(bool widens, void *restrict to, const uint8_t *restrict from, size_t count, uint8_t flip) {
+TD_INLINE uint32_t prepare_run(bool widens, void *restrict to, const uint8_t *restrict from, size_t count,
+                               uint8_t flip) {
     uint16_t sum = 0;
     for (size_t i = 0; i < count; i++) {
         uint8_t byte = from[i] ^ flip;
@@ -160,8 +162,10 @@ TD_INLINE uint32_t prepare_all(bool widens, uint8_t *to, const uint8_t *from, si
     enum { LONG_RUN = 128, SHORT_RUN = 16 };
     uint32_t sum = 0;
     size_t at = 0;
-    for (; at + LONG_RUN <= count; at += LONG_RUN) sum += prepare_run(widens, to + (at << widens), from + at, LONG_RUN, flip);
-    for (; at + SHORT_RUN <= count; at += SHORT_RUN) sum += prepare_run(widens, to + (at << widens), from + at, SHORT_RUN, flip);
+    for (; at + LONG_RUN <= count; at += LONG_RUN)
+        sum += prepare_run(widens, to + (at << widens), from + at, LONG_RUN, flip);
+    for (; at + SHORT_RUN <= count; at += SHORT_RUN)
+        sum += prepare_run(widens, to + (at << widens), from + at, SHORT_RUN, flip);
     return sum + prepare_run(widens, to + (at << widens), from + at, count - at, flip);
 }
 
@@ -187,8 +191,9 @@ TD_INLINE void finish_columns(const td_integer_epilogue *epilogue, const td_inte
     if (epilogue->result == TD_SUMS_INT32) {
         EACH_ROW vf32_store_upto((float *)y + offset, are_floats ? (vf32)vi32_from_f32(SUMS) : SUMS, count);
     } else if (epilogue->result == TD_SUMS_FLOAT32) {
-        EACH_ROW vf32_store_upto((float *)y + offset,
-                                 vf32_clamp(SCALED + load_or(residual, offset, count, 0), vf32_splat(low), vf32_splat(high)), count);
+        EACH_ROW vf32_store_upto(
+            (float *)y + offset,
+            vf32_clamp(SCALED + load_or(residual, offset, count, 0), vf32_splat(low), vf32_splat(high)), count);
     } else {
         byte_writer writer = byte_writer_of(epilogue->result == TD_SUMS_INT8, epilogue->zero, low, high);
         EACH_ROW write_bytes(writer, (uint8_t *)y + offset, SCALED, count);

@@ -31,7 +31,8 @@ TD_INLINE void expand(size_t bits, const td_nbits_format *format, const td_nbits
         prefetch_words(panel.words, k / per_word);
         for (size_t v = 0; v < TILE_VECTORS; v++) {
             vf32 words = row_vector(panel.words, k / per_word, v);
-            vf32 scale = row_vector(panel.scales, k >> block_shift, v), zero = row_vector(panel.zeros, k >> block_shift, v);
+            vf32 scale = row_vector(panel.scales, k >> block_shift, v),
+                 zero = row_vector(panel.zeros, k >> block_shift, v);
             TD_UNROLL
             for (size_t i = 0; i < per_word; i++)
                 vf32_store(slab + i * PANEL_COLUMNS + v * TD_LANES, (field_of(words, bits, i) - zero) * scale);
@@ -51,7 +52,8 @@ TD_INLINE void run_slabs(size_t bits, const td_nbits_format *format, const td_nb
 }
 
 /* A single row uses each weight once, so there is nothing to store, and the scale can wait for the block's sum. */
-TD_INLINE void run_row(size_t bits, const td_nbits_format format, const td_nbits_weights panel, const td_gemm *product) {
+TD_INLINE void run_row(size_t bits, const td_nbits_format format, const td_nbits_weights panel,
+                       const td_gemm *product) {
     const size_t per_word = 32 / bits;
     const float *a = product->a.data;
     vf32 totals[TILE_VECTORS] = {0};
@@ -61,9 +63,9 @@ TD_INLINE void run_row(size_t bits, const td_nbits_format format, const td_nbits
             prefetch_words(panel.words, k / per_word);
             EACH_VECTOR(v) words[v] = row_vector(panel.words, k / per_word, v);
             TD_UNROLL
-            for (size_t i = 0; i < per_word; i++)
-                EACH_VECTOR(v)
-                sums[v] = vf32_fma(field_of(words[v], bits, i) - row_vector(panel.zeros, block, v), vf32_splat(a[k + i]), sums[v]);
+            for (size_t i = 0; i < per_word; i++) EACH_VECTOR(v)
+            sums[v] = vf32_fma(field_of(words[v], bits, i) - row_vector(panel.zeros, block, v), vf32_splat(a[k + i]),
+                               sums[v]);
         }
         EACH_VECTOR(v) totals[v] = vf32_fma(sums[v], row_vector(panel.scales, block, v), totals[v]);
     }
@@ -74,7 +76,8 @@ TD_INLINE void run_row(size_t bits, const td_nbits_format format, const td_nbits
     }
 }
 
-TD_INLINE void run_bits(size_t bits, const td_nbits_format *format, const td_nbits_weights *panel, const td_gemm *product) {
+TD_INLINE void run_bits(size_t bits, const td_nbits_format *format, const td_nbits_weights *panel,
+                        const td_gemm *product) {
     if (product->rows == 1 && format->depth % LEAST_BLOCK == 0)
         run_row(bits, *format, *panel, product);
     else

@@ -4,7 +4,8 @@
 
 static void quantize(void *y, const float *x, size_t total, td_byte_scale scale) {
     byte_writer writer = byte_writer_of(scale.is_signed, scale.zero, -INFINITY, INFINITY);
-    EACH_VECTOR(at, count, total, write_bytes(writer, (uint8_t *)y + at, vf32_load_upto(x + at, count) / scale.scale, count));
+    EACH_VECTOR(at, count, total,
+                write_bytes(writer, (uint8_t *)y + at, vf32_load_upto(x + at, count) / scale.scale, count));
 }
 
 static void dequantize(float *y, const void *x, size_t total, td_byte_scale scale) {
@@ -57,7 +58,8 @@ static void add(const td_byte_arithmetic how, uint8_t *y, size_t total) {
     byte_writer writer = byte_writer_of(out.is_signed, 0, nearbyintf(how.low / out.scale) + (float)out.zero,
                                         nearbyintf(how.high / out.scale) + (float)out.zero);
     vf32 a_factor = vf32_splat(how.a.scale.scale / out.scale), b_factor = vf32_splat(how.b.scale.scale / out.scale);
-    vf32 constant = (float)out.zero - vf32_fma(a_factor, vf32_splat((float)how.a.scale.zero), b_factor * (float)how.b.scale.zero);
+    vf32 constant =
+        (float)out.zero - vf32_fma(a_factor, vf32_splat((float)how.a.scale.zero), b_factor * (float)how.b.scale.zero);
     EACH_VECTOR(at, count, total,
                 write_bytes(writer, y + at,
                             vf32_fma(read_operand(a, how.a, at, count), a_factor,
@@ -65,7 +67,9 @@ static void add(const td_byte_arithmetic how, uint8_t *y, size_t total) {
                             count));
 }
 
-static void combine(const td_byte_arithmetic *how, void *y, size_t total) { (how->multiplies ? multiply : add)(*how, y, total); }
+static void combine(const td_byte_arithmetic *how, void *y, size_t total) {
+    (how->multiplies ? multiply : add)(*how, y, total);
+}
 
 const td_quantization_kernels TD_KERNEL(quantization) = {
     .quantize = quantize, .dequantize = dequantize, .extend_range = extend_range, .combine = combine};

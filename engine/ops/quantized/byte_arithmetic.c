@@ -22,7 +22,8 @@ static bool arithmetic_types(td_infer *c, td_error *err) {
 }
 
 static td_byte_scale scale_of(const arithmetic_attrs *attrs, int index, const td_tensor *tensor) {
-    return (td_byte_scale){tensor->dtype == TD_INT8, (int32_t)attrs->zero_points.items[index], (float)attrs->scales.items[index]};
+    return (td_byte_scale){tensor->dtype == TD_INT8, (int32_t)attrs->zero_points.items[index],
+                           (float)attrs->scales.items[index]};
 }
 
 static bool arithmetic_shape(td_infer *c, td_error *err) {
@@ -68,8 +69,8 @@ static const td_field fields[] = {
 };
 
 TD_OP_FAMILY(byte_arithmetic) = {
-    {"ByteArithmetic", "N N", "A", .flags = TD_OP_INTERNAL | TD_OP_IN_PLACE, .fields = TD_FIELDS(arithmetic_attrs, fields),
-     .state_size = sizeof(arithmetic_state), .types = arithmetic_types, .shape = arithmetic_shape, .run = arithmetic_run,
-     .batch = td_batch_any_axis},
+    {"ByteArithmetic", "N N", "A", .flags = TD_OP_INTERNAL | TD_OP_IN_PLACE,
+     .fields = TD_FIELDS(arithmetic_attrs, fields), .state_size = sizeof(arithmetic_state), .types = arithmetic_types,
+     .shape = arithmetic_shape, .run = arithmetic_run, .batch = td_batch_any_axis},
     {0},
 };

@@ -27,8 +27,10 @@ static td_nbits_weights panel_at(const float *packed, layout rows, size_t column
 }
 
 static bool check_count(const char *name, const td_tensor *tensor, int64_t rows, size_t each, td_error *err) {
-    return !tensor || !td_dim_clash(td_shape_product(&tensor->shape, 0, tensor->shape.rank), td_dim_mul(rows, (int64_t)each)) ||
-           td_fail(err, TD_INVALID, "%s is %s, but must have %" PRId64 " rows of %zu", name, TD_SHAPE_TEXT(&tensor->shape), rows, each);
+    return !tensor ||
+           !td_dim_clash(td_shape_product(&tensor->shape, 0, tensor->shape.rank), td_dim_mul(rows, (int64_t)each)) ||
+           td_fail(err, TD_INVALID, "%s is %s, but must have %" PRId64 " rows of %zu", name,
+                   TD_SHAPE_TEXT(&tensor->shape), rows, each);
 }
 
 /* Zero points are bits like the weights, with each column's padded to whole bytes, or else floats. */
@@ -110,13 +112,20 @@ static void run_part(void *context, size_t index, int thread) {
 static bool product_run(const td_call *c, td_error *err) {
     const nbits_attrs *attrs = c->attrs;
     size_t depth = (size_t)attrs->K, columns = (size_t)attrs->N, rows = td_tensor_count(c->out) / columns;
-    td_gemm whole = {rows, columns, depth, .a = {c->in[0]->data, depth, 1}, .packed_b = c->in[1]->data, .c = c->out->data,
-                     .c_stride = columns, .epilogue.bias = c->in[2] ? c->in[2]->data : NULL};
+    td_gemm whole = {rows,
+                     columns,
+                     depth,
+                     .a = {c->in[0]->data, depth, 1},
+                     .packed_b = c->in[1]->data,
+                     .c = c->out->data,
+                     .c_stride = columns,
+                     .epilogue.bias = c->in[2] ? c->in[2]->data : NULL};
     size_t block_rows = td_divide_up(rows, td_divide_up(rows, BLOCK_ROWS));
     for (size_t row = 0; row < rows; row += block_rows) {
         if (row > 0 && !td_context_continue(c->context, err)) return false;
         partition split = {c, td_gemm_part(&whole, row, TD_MIN(block_rows, rows - row), 0, columns)};
-        split.part_columns = td_gemm_packed_columns(td_kernels_get(), td_divide_up(PART_WORK, (split.product.rows + 4) * depth));
+        split.part_columns =
+            td_gemm_packed_columns(td_kernels_get(), td_divide_up(PART_WORK, (split.product.rows + 4) * depth));
         td_parallel_for(c->context->team, td_divide_up(columns, split.part_columns), run_part, &split);
     }
     return true;
@@ -129,7 +138,8 @@ static void nbits_expand(td_expansion *e) {
     if (attrs->K < 1 || attrs->N < 1 || TD_MAX(attrs->K, attrs->N) > INT32_MAX)
         td_graph_fail(graph, TD_INVALID, "K and N must be from 1 to %d", INT32_MAX);
     if (attrs->block_size < 16 || attrs->block_size > INT32_MAX || attrs->block_size & (attrs->block_size - 1))
-        td_graph_fail(graph, TD_INVALID, "block_size is %" PRId64 ", but must be a power of two from 16 up", attrs->block_size);
+        td_graph_fail(graph, TD_INVALID, "block_size is %" PRId64 ", but must be a power of two from 16 up",
+                      attrs->block_size);
     if (attrs->bits != 2 && attrs->bits != 4 && attrs->bits != 8)
         td_graph_fail(graph, TD_UNSUPPORTED, "bits is %" PRId64 ", but must be 2, 4 or 8", attrs->bits);
     if (e->in[GROUP_INDICES]) td_graph_fail(graph, TD_UNSUPPORTED, "g_idx is not supported");
@@ -137,13 +147,13 @@ static void nbits_expand(td_expansion *e) {
     e->out[0] = td_emit(graph, "NBitsProduct", TD_IN(e->in[A], packed, e->in[BIAS]), e->given);
 }
 
-static bool product_batch(const td_node *node, int input, int axis) { return input == 0 && axis < node->in[0]->type.shape.rank - 1; }
+static bool product_batch(const td_node *node, int input, int axis) {
+    return input == 0 && axis < node->in[0]->type.shape.rank - 1;
+}
 
 static const td_field fields[] = {
-    {TD_FIELD(nbits_attrs, K, INT), .required = true},
-    {TD_FIELD(nbits_attrs, N, INT), .required = true},
-    {TD_FIELD(nbits_attrs, bits, INT), .integer = 4},
-    {TD_FIELD(nbits_attrs, block_size, INT), .required = true},
+    {TD_FIELD(nbits_attrs, K, INT), .required = true}, {TD_FIELD(nbits_attrs, N, INT), .required = true},
+    {TD_FIELD(nbits_attrs, bits, INT), .integer = 4},  {TD_FIELD(nbits_attrs, block_size, INT), .required = true},
     {TD_FIELD(nbits_attrs, accuracy_level, INT)},
 };
 
@@ -152,6 +162,7 @@ static const td_field fields[] = {
 TD_OP_FAMILY(nbits) = {
     {"MatMulNBits", "T N T N? I? T?", "T", TD_BIT(TD_FLOAT32), FIELDS, .expand = nbits_expand},
     {"PackNBits", "T F N?", "F", TD_BIT(TD_UINT8), TD_OP_INTERNAL, FIELDS, .shape = pack_shape, .run = pack_run},
-    {"NBitsProduct", "F F F?", "F", .flags = TD_OP_INTERNAL, FIELDS, .shape = product_shape, .run = product_run, .batch = product_batch},
+    {"NBitsProduct", "F F F?", "F", .flags = TD_OP_INTERNAL, FIELDS, .shape = product_shape, .run = product_run,
+     .batch = product_batch},
     {0},
 };

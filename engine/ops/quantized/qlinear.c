@@ -53,7 +53,8 @@ static void conv_integer_expand(td_expansion *e) {
     e->out[0] = td_cast(e->graph, td_emit(e->graph, "Conv", TD_IN(x, weights), e->given), TD_INT32);
 }
 
-static td_value *scaled_product(td_graph *graph, td_values operands, td_value *a_scale, td_value *b_scale, td_value *bias) {
+static td_value *scaled_product(td_graph *graph, td_values operands, td_value *a_scale, td_value *b_scale,
+                                td_value *bias) {
     td_value *sums = td_cast(graph, td_emit(graph, "MatMulInteger", operands, TD_NO_ATTRS), TD_FLOAT32);
     td_value *scale = td_mul(graph, td_cast(graph, a_scale, TD_FLOAT32), td_cast(graph, b_scale, TD_FLOAT32));
     td_value *y = td_accumulate(graph, td_mul(graph, sums, scale), td_cast(graph, bias, TD_FLOAT32));
@@ -77,9 +78,10 @@ static void matmul_expand(td_expansion *e) {
 
 static void gemm_expand(td_expansion *e) {
     const qlinear_attrs *attrs = e->attrs;
-    td_value *y = td_emit(e->graph, "Gemm",
-                          TD_IN(dequantized(e, 0, attrs->transA), dequantized(e, 3, !attrs->transB), scaled_bias(e, e->in[6], 1, 4)),
-                          td_attrs_changed(e->graph, e->given, TD_WITH(td_float("beta", attrs->alpha))));
+    td_value *y = td_emit(
+        e->graph, "Gemm",
+        TD_IN(dequantized(e, 0, attrs->transA), dequantized(e, 3, !attrs->transB), scaled_bias(e, e->in[6], 1, 4)),
+        td_attrs_changed(e->graph, e->given, TD_WITH(td_float("beta", attrs->alpha))));
     if (e->in[7])
         requantize(e, y, 7, 0);
     else
@@ -91,9 +93,11 @@ static td_value *on_image(const td_expansion *e, const char *op, td_value *weigh
     td_graph *graph = e->graph;
     td_value *x = dequantized(e, 0, 1);
     td_attrs attrs = td_attrs_without(graph, e->given, "channels_last");
-    if (!((const qlinear_attrs *)e->attrs)->sliding.channels_last) return td_emit(graph, op, TD_IN(x, weights, bias), attrs);
+    if (!((const qlinear_attrs *)e->attrs)->sliding.channels_last)
+        return td_emit(graph, op, TD_IN(x, weights, bias), attrs);
     int rank = e->in[0]->type.shape.rank;
-    if (rank < 3) return td_graph_fail(graph, TD_UNSUPPORTED, "channels_last needs an input of a known rank, at least 3");
+    if (rank < 3)
+        return td_graph_fail(graph, TD_UNSUPPORTED, "channels_last needs an input of a known rank, at least 3");
     int64_t first[TD_MAX_RANK] = {0}, last[TD_MAX_RANK] = {0};
     for (int axis = 1; axis < rank; axis++) {
         first[axis] = axis == 1 ? rank - 1 : axis - 1;
@@ -151,7 +155,8 @@ static void concat_expand(td_expansion *e) {
 }
 
 #define FIELD(name, kind) TD_FIELD(qlinear_attrs, name, kind)
-#define LAYOUT {TD_SLIDING_FIELD(channels_last, INT)}
+#define LAYOUT                                                                                                         \
+    { TD_SLIDING_FIELD(channels_last, INT) }
 static const td_field integer_conv_fields[] = {TD_CONVOLUTION_FIELDS};
 static const td_field conv_fields[] = {TD_CONVOLUTION_FIELDS, LAYOUT};
 static const td_field global_pool_fields[] = {LAYOUT};

@@ -19,7 +19,8 @@ typedef struct {
 
 td_byte_scale td_byte_scale_at(td_dtype dtype, const td_tensor *scale, const td_tensor *zero_point, size_t index) {
     return (td_byte_scale){dtype == TD_INT8,
-                           zero_point ? (int32_t)td_tensor_int(zero_point, td_tensor_count(zero_point) > 1 ? index : 0) : 0,
+                           zero_point ? (int32_t)td_tensor_int(zero_point, td_tensor_count(zero_point) > 1 ? index : 0)
+                                      : 0,
                            (float)td_tensor_double(scale, td_tensor_count(scale) > 1 ? index : 0)};
 }
 
@@ -46,8 +47,9 @@ static bool linear_shape(td_infer *c, td_error *err) {
         if (!td_shape_concrete(given) || td_shape_count(given) == 1) continue;
         if (!td_axis_resolve(((const quantize_attrs *)c->attrs)->axis, shape->rank, &axis, err)) return false;
         if (!td_shape_compatible(given, &TD_SHAPE(shape->dims[axis])))
-            return td_fail(err, TD_INVALID, "the %s is %s, but must have one value, or one for each along axis %d of %s",
-                           input == TD_SCALE ? "scale" : "zero point", TD_SHAPE_TEXT(given), axis, TD_SHAPE_TEXT(shape));
+            return td_fail(
+                err, TD_INVALID, "the %s is %s, but must have one value, or one for each along axis %d of %s",
+                input == TD_SCALE ? "scale" : "zero point", TD_SHAPE_TEXT(given), axis, TD_SHAPE_TEXT(shape));
         if (c->concrete) *around = td_around_axis(shape, axis);
     }
     return true;
@@ -58,7 +60,8 @@ static void convert(const td_call *c, size_t slice, size_t first, size_t end) {
     const td_quantization_kernels *kernels = td_kernels_get()->quantization;
     const td_tensor *x = c->in[TD_QUANTIZED];
     bool quantizes = c->node->op->variant == QUANTIZE;
-    td_byte_scale scale = td_byte_scale_at(quantizes ? c->out->dtype : x->dtype, c->in[TD_SCALE], c->in[TD_ZERO_POINT], slice);
+    td_byte_scale scale =
+        td_byte_scale_at(quantizes ? c->out->dtype : x->dtype, c->in[TD_SCALE], c->in[TD_ZERO_POINT], slice);
     if (quantizes)
         kernels->quantize((uint8_t *)c->out->data + first, (const float *)x->data + first, end - first, scale);
     else if (c->out->dtype == TD_FLOAT32)
@@ -90,7 +93,8 @@ static td_value *spread(const td_expansion *e, int input, td_dtype dtype) {
     td_value *x = e->in[TD_QUANTIZED], *given = td_cast(graph, e->in[input], dtype);
     if (!given) return NULL;
     if (td_is_single(given)) return TD_EMIT(graph, "Reshape", given, td_int_vector(graph, NULL, 0));
-    if (attrs->block_size <= 0) return given->type.shape.rank == 1 ? td_along_axis(graph, given, x, attrs->axis) : given;
+    if (attrs->block_size <= 0)
+        return given->type.shape.rank == 1 ? td_along_axis(graph, given, x, attrs->axis) : given;
     td_value *size = TD_EMIT(graph, "Squeeze", td_size_along(graph, x, attrs->axis));
     td_value *places = TD_EMIT(graph, "Range", td_int_scalar(graph, 0), size, td_int_scalar(graph, 1));
     return td_emit(graph, "Gather", TD_IN(given, td_div(graph, places, td_int_scalar(graph, attrs->block_size))),
@@ -112,7 +116,8 @@ static td_value *spelt_quantize(const td_expansion *e, td_dtype precision, td_dt
     x = TD_EMIT(graph, "Round", td_cast(graph, x, bits > 16 ? TD_FLOAT64 : TD_FLOAT32));
     if (x && e->in[TD_ZERO_POINT]) x = td_add(graph, x, spread(e, TD_ZERO_POINT, x->type.dtype));
     double limit = ldexp(1, bits - is_signed);
-    x = TD_EMIT(graph, "Clip", x, td_scalar_like(graph, x, is_signed ? -limit : 0), td_scalar_like(graph, x, limit - 1));
+    x = TD_EMIT(graph, "Clip", x, td_scalar_like(graph, x, is_signed ? -limit : 0),
+                td_scalar_like(graph, x, limit - 1));
     return td_cast(graph, x, result);
 }
 
@@ -122,9 +127,13 @@ static void linear_expand(td_expansion *e) {
     td_dtype x = e->in[TD_QUANTIZED]->type.dtype, scale = e->in[TD_SCALE]->type.dtype;
     td_dtype zero = e->in[TD_ZERO_POINT] ? e->in[TD_ZERO_POINT]->type.dtype : TD_NO_DTYPE;
     td_dtype result = result_dtype(e->op, attrs, scale, zero), integer = quantizes ? result : x;
-    td_dtype precision = attrs->precision ? td_dtype_from_onnx(attrs->precision) : scale == TD_INT32 ? TD_FLOAT32 : scale;
-    if (!td_dtype_in(integer, TD_INTEGERS) || (zero && zero != integer) || !td_dtype_in(quantizes ? precision : result, TD_FLOATS)) {
-        td_graph_fail(e->graph, TD_UNSUPPORTED, "%s needs a float scale, and integers with a zero point of their dtype", e->op->name);
+    td_dtype precision = attrs->precision    ? td_dtype_from_onnx(attrs->precision)
+                         : scale == TD_INT32 ? TD_FLOAT32
+                                             : scale;
+    if (!td_dtype_in(integer, TD_INTEGERS) || (zero && zero != integer) ||
+        !td_dtype_in(quantizes ? precision : result, TD_FLOATS)) {
+        td_graph_fail(e->graph, TD_UNSUPPORTED, "%s needs a float scale, and integers with a zero point of their dtype",
+                      e->op->name);
         return;
     }
     bool has_kernel = td_dtype_in(integer, TD_BYTES) && scale == TD_FLOAT32 && attrs->block_size <= 0 &&
@@ -135,7 +144,8 @@ static void linear_expand(td_expansion *e) {
 }
 
 static bool linear_batch(const td_node *node, int input, int axis) {
-    bool shared = td_is_single(node->in[TD_SCALE]) && (!node->in[TD_ZERO_POINT] || td_is_single(node->in[TD_ZERO_POINT]));
+    bool shared =
+        td_is_single(node->in[TD_SCALE]) && (!node->in[TD_ZERO_POINT] || td_is_single(node->in[TD_ZERO_POINT]));
     return input == TD_QUANTIZED && (shared || td_batch_other_axes(node, input, axis));
 }
 
@@ -171,8 +181,9 @@ static void dynamic_expand(td_expansion *e) {
 }
 
 #define SHARED_FIELDS                                                                                                  \
-    {TD_FIELD(quantize_attrs, axis, INT), .integer = 1}, {TD_FIELD(quantize_attrs, block_size, INT)},                  \
-        {TD_FIELD(quantize_attrs, output_dtype, INT)}
+    {TD_FIELD(quantize_attrs, axis, INT), .integer = 1}, {TD_FIELD(quantize_attrs, block_size, INT)}, {                \
+        TD_FIELD(quantize_attrs, output_dtype, INT)                                                                    \
+    }
 static const td_field dequantize_fields[] = {SHARED_FIELDS};
 static const td_field quantize_fields[] = {
     SHARED_FIELDS, {TD_FIELD(quantize_attrs, saturate, INT), .integer = 1}, {TD_FIELD(quantize_attrs, precision, INT)}};
@@ -186,6 +197,7 @@ TD_OP_FAMILY(quantize) = {
     {"DequantizeLinear", "N N N?", "A", .variant = DEQUANTIZE, LINEAR(dequantize_fields)},
     {"DynamicQuantizeLinear", "F", "A F? A?", .expand = dynamic_expand},
     /* It has no batch rule, since one request's range would set the precision of another's. */
-    {"FitByteScale", "F", "F A", .flags = TD_OP_INTERNAL | TD_OP_ANY_RANK, .types = fit_types, .shape = fit_shape, .run = fit_run},
+    {"FitByteScale", "F", "F A", .flags = TD_OP_INTERNAL | TD_OP_ANY_RANK, .types = fit_types, .shape = fit_shape,
+     .run = fit_run},
     {0},
 };

@@ -1,13 +1,9 @@
 """Convolutional networks: what the passes make of them is right, and has no step that it should not."""
 
-import collections
-import json
-
 import numpy as np
 import pytest
 
 from tests.support import oracle, zoo
-from tests.support.daemon import tensord
 from tests.support.network import Network
 
 

@@ -48,4 +48,8 @@ def minilm_int8(target: Path) -> None:
 
 @zoo.model("minilm-int4", sentences)
 def minilm_int4(target: Path) -> None:
-    zoo.download("Xenova/all-MiniLM-L6-v2", "onnx/model_q4.onnx", target)
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(str(zoo.path("minilm")), block_size=32, is_symmetric=True)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(target))

@@ -87,7 +87,7 @@ static const td_field col2im_fields[] = {STRIDES_AND_PADS, {TD_SLIDING_FIELD(dil
 static const td_field unpool_fields[] = {STRIDES_AND_PADS, {TD_SLIDING_FIELD(kernel_shape, INTS), .required = true}};
 static const td_field crop_fields[] = {{TD_FIELD(crop_attrs, axes, INTS)}};
 
-TD_OP_FAMILY(placement) = {
+TD_OP_FAMILY(enlarge) = {
     {"Col2Im", "T I I", "T", TD_WIDE_FLOATS, .fields = TD_FIELDS(td_sliding_attrs, col2im_fields),
      .state_size = sizeof(td_window), .types = td_sliding_types, .shape = col2im_shape, .run = col2im_run,
      .batch = td_batch_first_axis},
