@@ -38,6 +38,18 @@ DEPARTURES = [
         r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)",
         "The expected values are draws from NumPy's generator.",
     ),
+    Departure(
+        r"test_qlinearmatmul_\dD_int8_.*",
+        "The expected values wrap round. tensord saturates, as the specification says and ONNX Runtime does.",
+    ),
+    Departure(
+        r"test_resize_downsample_scales_(cubic|linear)_align_corners",
+        "tensord aligns the corners of the output that it returns, as ONNX Runtime does, and not of a fractional size.",
+    ),
+    Departure(
+        r"test_maxunpool_export_with_output_shape",
+        "tensord counts the indices through output_shape, as MaxPool made them and ONNX Runtime does.",
+    ),
 ]
 
 
