@@ -11,3 +11,6 @@ size_t td_cgroup_cpus(const char *root, const char *membership);
 size_t td_machine_memory(void);
 /* Raises the limit on open files as far as it may go, and returns it. */
 size_t td_machine_open_files(void);
+/* Has the C library reuse large blocks. By default it maps each anew, and faulting in the pages of a large request
+ * takes longer than parsing it. */
+void td_machine_reuse_memory(void);

@@ -209,6 +209,7 @@ static void run(daemon_state *d) {
 static bool serve(daemon_state *d, td_error *err) {
     const td_options *options = &d->options;
     td_log_configure((td_log_level)options->log_level, options->log_format);
+    td_machine_reuse_memory();
     bool ok = td_backend_open(&d->backend, options, err) &&
               td_listener_resolve(&d->listener, options->host, options->port, err) && check_exposure(d, err) &&
               open_transport(d, err) && start_threads(d, err) &&

@@ -2,17 +2,30 @@
 
 #include "engine/base/number_text.h"
 #include "engine/base/text.h"
+#include "engine/kernels/kernels.h"
+#include "engine/kernels/numbers.h"
 
-enum {
-    RUN_LENGTH = 256,          /* elements written between checks for room */
-    MAX_EMPTY_LISTS = 1 << 16, /* an empty tensor costs nothing to make, so its text must not be huge */
-};
+enum { MAX_EMPTY_LISTS = 1 << 16 }; /* an empty tensor costs nothing to make, so its text must not be huge */
 
 /* Each element is followed by a comma. */
 static char *write_run(char *at, td_dtype dtype, const void *data, size_t count) {
+    const td_number_writing_kernels *kernels = td_kernels_get()->number_writing;
+    int64_t wide[TD_NUMBER_RUN];
     switch (dtype) {
     case TD_FLOAT32:
-        return td_number_write_f32_run(at, data, count);
+        return kernels->write_f32(at, data, count);
+    case TD_INT64:
+        return kernels->write_i64(at, data, count);
+#define WIDEN(code, type)                                                                                              \
+    case code:                                                                                                         \
+        for (size_t i = 0; i < count; i++) wide[i] = ((const type *)data)[i];                                          \
+        return kernels->write_i64(at, wide, count);
+        WIDEN(TD_INT8, int8_t)
+        WIDEN(TD_INT16, int16_t)
+        WIDEN(TD_INT32, int32_t)
+        WIDEN(TD_UINT8, uint8_t)
+        WIDEN(TD_UINT16, uint16_t)
+        WIDEN(TD_UINT32, uint32_t)
 #define WRITE_EACH(code, element, write)                                                                               \
     case code:                                                                                                         \
         for (size_t i = 0; i < count; i++) {                                                                           \
@@ -20,10 +33,7 @@ static char *write_run(char *at, td_dtype dtype, const void *data, size_t count)
             *at++ = ',';                                                                                               \
         }                                                                                                              \
         return at;
-#define WRITE_SIGNED(code, type, name) WRITE_EACH(code, ((const type *)data)[i], td_number_write_i64)
-#define WRITE_UNSIGNED(code, type, name) WRITE_EACH(code, ((const type *)data)[i], td_number_write_u64)
-        TD_EACH_SIGNED(WRITE_SIGNED)
-        TD_EACH_UNSIGNED(WRITE_UNSIGNED)
+        WRITE_EACH(TD_UINT64, ((const uint64_t *)data)[i], td_number_write_u64)
         WRITE_EACH(TD_BOOL, ((const uint8_t *)data)[i] ? "true" : "false", stpcpy)
         /* Halves are written as doubles, since no client reads text straight into them. */
         WRITE_EACH(TD_FLOAT16, td_float16_to_float(((const uint16_t *)data)[i]), td_number_write_f64)
@@ -50,8 +60,8 @@ static void write_elements(td_buffer *out, td_dtype dtype, const char *data, siz
         for (size_t i = 0; i < count; i++) write_string(out, ((const td_slice *)(const void *)data)[i], style);
         return;
     }
-    for (size_t done = 0; done < count; done += RUN_LENGTH) {
-        size_t run = TD_MIN(count - done, (size_t)RUN_LENGTH);
+    for (size_t done = 0; done < count; done += TD_NUMBER_RUN) {
+        size_t run = TD_MIN(count - done, (size_t)TD_NUMBER_RUN);
         char *at = td_buffer_reserve(out, (run + 1) * TD_NUMBER_ROOM);
         if (!at) return;
         out->size = (size_t)(write_run(at, dtype, data + done * td_dtype_size(dtype), run) - out->data);

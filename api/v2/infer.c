@@ -19,12 +19,9 @@ static const td_config_port *find_port(td_inference *inference, const td_config_
     return NULL;
 }
 
-/* Reading a bookmark twice or never would leave text unchecked, so a key that has one may not repeat. */
-static void defer_once(td_json *json, td_json *bookmark, td_slice key) {
-    if (bookmark->at)
-        td_json_fail(json, "\"%.*s\" is given twice", TD_SLICE_ARGS(key));
-    else
-        *bookmark = td_json_defer(json);
+/* A repeated key is ambiguous, and would leave the text of a bookmark unchecked. */
+static bool first_time(td_json *json, td_slice key, bool seen) {
+    return !seen || td_json_fail(json, "\"%.*s\" is given twice", TD_SLICE_ARGS(key));
 }
 
 /* ---- Inputs ---- */
@@ -33,6 +30,7 @@ typedef struct {
     td_slice name, datatype;
     td_shape shape;
     td_json data, parameters;
+    td_tensor read_early; /* the data, if all that it depends on came before it */
 } input_fields;
 
 /* Turns the shape that the client gave into the one that the model takes. */
@@ -73,8 +71,24 @@ static bool read_elements(td_inference *inference, const td_config_port *port, i
     bool has_data = input->data.at && !td_json_null(&input->data);
     if (has_data == (tensor->dtype != TD_NO_DTYPE))
         return td_fail(err, TD_INVALID, "it needs exactly one of \"data\" and the parameter \"binary_data_size\"");
-    return (!has_data || td_tensor_read_data(&input->data, port->dtype, shape, tensor)) &&
-           fit_shape(inference, port, &tensor->shape, err);
+    if (input->read_early.dtype)
+        *tensor = td_tensor_retain(&input->read_early);
+    else if (has_data && !td_tensor_read_data(&input->data, port->dtype, shape, tensor))
+        return false;
+    return fit_shape(inference, port, &tensor->shape, err);
+}
+
+/* Clients nearly always put the data last, and it is then read in one pass. */
+static void take_data(td_inference *inference, input_fields *input) {
+    td_json *json = &inference->json;
+    const td_config_port *port = td_config_ports_find(&inference->version->config.inputs, input->name);
+    if (port && input->shape.rank != TD_UNKNOWN_RANK && td_datatype_from_name(input->datatype) == port->dtype &&
+        td_json_peek(json) == TD_JSON_ARRAY) {
+        input->data = *json;
+        td_tensor_read_data(json, port->dtype, &input->shape, &input->read_early);
+    } else {
+        input->data = td_json_defer(json);
+    }
 }
 
 static void read_input(td_inference *inference) {
@@ -83,29 +97,25 @@ static void read_input(td_inference *inference) {
     td_slice key;
     td_json_object(json);
     while (td_json_member(json, &key)) {
-        if (td_slice_is(key, "name"))
+        if (td_slice_is(key, "name") && first_time(json, key, input.name.data))
             td_json_string(json, &input.name);
-        else if (td_slice_is(key, "shape"))
+        else if (td_slice_is(key, "shape") && first_time(json, key, input.shape.rank != TD_UNKNOWN_RANK))
             td_shape_read(json, &input.shape);
-        else if (td_slice_is(key, "datatype"))
+        else if (td_slice_is(key, "datatype") && first_time(json, key, input.datatype.data))
             td_json_string(json, &input.datatype);
-        else if (td_slice_is(key, "data"))
-            defer_once(json, &input.data, key);
-        else if (td_slice_is(key, "parameters"))
-            defer_once(json, &input.parameters, key);
+        else if (td_slice_is(key, "data") && first_time(json, key, input.data.at))
+            take_data(inference, &input);
+        else if (td_slice_is(key, "parameters") && first_time(json, key, input.parameters.at))
+            input.parameters = td_json_defer(json);
         else
             td_json_skip(json, NULL);
     }
-    if (!input.name.data) {
-        td_json_fail(json, "an input has no \"name\"");
-        return;
-    }
-    if (!json->failed) {
-        const td_config_port *port = find_port(inference, &inference->version->config.inputs, input.name);
-        if (!port) return;
-        json->failed = !read_elements(inference, port, &input);
-    }
-    if (json->failed) td_error_prefix(json->err, "input '%.*s'", TD_SLICE_ARGS(input.name));
+    if (!input.name.data) td_json_fail(json, "an input has no \"name\"");
+    const td_config_port *port =
+        json->failed ? NULL : find_port(inference, &inference->version->config.inputs, input.name);
+    if (port) json->failed = !read_elements(inference, port, &input);
+    if (json->failed && input.name.data) td_error_prefix(json->err, "input '%.*s'", TD_SLICE_ARGS(input.name));
+    td_tensor_release(&input.read_early);
 }
 
 /* IHCL 0: the whole body is the bytes of the only input, whose one open dimension follows from their number. */

@@ -28,18 +28,9 @@ typedef struct {
 /* Takes any spelling of a whole number, such as 1.0 or 1e3. NULL also for a fraction, or a magnitude past 64 bits. */
 const char *td_number_read_integer(const char *text, const char *end, td_integer *value);
 
-/* Read a run of numbers separated by a comma and optional white space, for as long as they are finite and plainly
- * spelled and there is room. They return how many were stored and leave *text just after the last of those, so the
- * caller deals with whatever ended the run, through the readers above. */
-size_t td_number_read_f32_run(const char **text, const char *end, float *values, size_t capacity);
-size_t td_number_read_i64_run(const char **text, const char *end, int64_t *values, size_t capacity);
-
 /* Each writer needs TD_NUMBER_ROOM bytes at `out`, adds no terminator, and returns the position after its text.
  * A whole float gets ".0" unless it has an exponent, so that it reads back as a float in any language. */
 char *td_number_write_f32(char *out, float value);
 char *td_number_write_f64(char *out, double value);
 char *td_number_write_i64(char *out, int64_t value);
 char *td_number_write_u64(char *out, uint64_t value);
-
-/* Writes each value followed by a comma. Needs (count + 1) * TD_NUMBER_ROOM bytes. */
-char *td_number_write_f32_run(char *out, const float *values, size_t count);

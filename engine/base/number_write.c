@@ -1,5 +1,4 @@
-/* Numbers to their shortest text. The exact method is Giulietti's Schubfach. A float32 first tries a route of one
- * multiplication and no data-dependent branch, and falls back on the exact method where that is too close to call. */
+/* Numbers to their shortest text, by Giulietti's Schubfach method. */
 #include "engine/base/number_powers.h"
 #include "engine/base/number_text.h"
 
@@ -49,7 +48,7 @@ char *td_number_write_i64(char *out, int64_t value) {
     return td_number_write_u64(out + (value < 0), value < 0 ? 0 - (uint64_t)value : (uint64_t)value);
 }
 
-/* ---- Any value ---- */
+/* ---- Floating point ---- */
 
 static inline int log10_of_spacing(int exponent, bool narrow_below) {
     return (exponent * 1262611 - (narrow_below ? 524031 : 0)) >> 22;
@@ -128,78 +127,8 @@ char *td_number_write_f64(char *out, double value) {
     return write_any(out, bits, (format){52, 11, 16});
 }
 
-/* ---- Float32 of ordinary size ---- */
-
-enum {
-    FIRST_ORDINARY = 127 - 13, /* biased exponents of the values from 2^-13, just above 0.0001, ... */
-    ORDINARY_COUNT = 13 + 23,  /* ... up to 2^23 */
-    SCALE_BITS = 36,           /* fraction bits of the scaled value, which leave room to multiply it by ten */
-};
-
-/* For each ordinary exponent, the spacing of floats as a fraction of the next larger power of ten. */
-static struct {
-    uint64_t spacing; /* in units of 2^-64 */
-    int power;
-} scales[ORDINARY_COUNT];
-
-__attribute__((constructor(201))) static void fill_scales(void) {
-    for (int i = 0; i < ORDINARY_COUNT; i++) {
-        int exponent = FIRST_ORDINARY + i - 150, power = log10_of_spacing(exponent, false) + 1;
-        /* No ordinary power is positive, so this is a whole number shifted, and exact. */
-        scales[i].spacing = (uint64_t)(td_power_of_ten(-power) >> (63 - exponent - td_log2_of_power_of_ten(-power)));
-        scales[i].power = power;
-    }
-}
-
-/* The same choice as shortest(), on an exact product. Here an end of the interval is never a multiple of ten units,
- * as it has more binary places than such a multiple can. NULL for a power of two, or a value that is not ordinary. */
-static inline __attribute__((always_inline)) char *write_ordinary_f32(char *out, uint32_t bits) {
-    uint32_t index = (bits >> 23 & 0xFF) - FIRST_ORDINARY, fraction = bits & 0x7FFFFF;
-    if (index >= ORDINARY_COUNT || !fraction) return NULL;
-    uint64_t half_spacing = scales[index].spacing / 2;
-    td_uint128 scaled = (td_uint128)scales[index].spacing * (fraction | 0x800000);
-    uint64_t rest = (uint64_t)scaled, above_fits = rest + half_spacing < rest;
-    uint64_t tens = (uint64_t)(scaled >> 64) + above_fits;
-
-    uint64_t tenths = (rest >> (64 - SCALE_BITS)) * 10;
-    uint64_t last = (tenths + (UINT64_C(1) << (SCALE_BITS - 1)) - 1 + (tenths >> SCALE_BITS & 1)) >> SCALE_BITS;
-    last &= 0 - (uint64_t)(rest + half_spacing >= 2 * half_spacing); /* zero if a multiple of ten fits */
-
-    /* `tens` has six to eight digits, and `last` follows them. */
-    uint64_t digits = spread_digits(tens);
-    int zeros = __builtin_ctzll(digits) / 8;
-    int point = 8 - zeros + scales[index].power;
-    int count = (last ? 9 : 8 - __builtin_clzll(digits) / 8) - zeros;
-    uint64_t head = (digits >> 8 * zeros) & 0xFF;
-    uint64_t tail = ((digits >> 8 | last << 56) >> 8 * zeros) | ZERO_CHARACTERS;
-
-    /* Below one the digits follow "0.000". Otherwise those after the point are written again, one place on. */
-    int whole = point > 0 ? point : 1, lead = whole - point, first = lead + (lead > 0);
-    *out = '-';
-    out += bits >> 31;
-    store(out, ZERO_CHARACTERS);
-    out[first] = (char)('0' + head);
-    store(out + first + 1, tail);
-    store(out + lead + whole + 1, tail >> 8 * (whole - 1));
-    out[whole] = '.';
-    int length = lead + count + 1;
-    return out + (length > whole + 2 ? length : whole + 2);
-}
-
-static inline __attribute__((always_inline)) char *write_f32(char *out, float value) {
+char *td_number_write_f32(char *out, float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
-    char *after = write_ordinary_f32(out, bits);
-    if (after) return after;
-    return bits ? write_any(out, bits, (format){23, 8, 9}) : append(out, "0.0", 3);
-}
-
-char *td_number_write_f32(char *out, float value) { return write_f32(out, value); }
-
-char *td_number_write_f32_run(char *out, const float *values, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        out = write_f32(out, values[i]);
-        *out++ = ',';
-    }
-    return out;
+    return write_any(out, bits, (format){23, 8, 9});
 }

@@ -1,13 +1,12 @@
 #include "engine/tensor/tensor_reader.h"
 
 #include "engine/base/text.h"
+#include "engine/kernels/kernels.h"
+#include "engine/kernels/numbers.h"
 
 #include <math.h>
 
-/* Elements are read a run at a time, with room made before each run. */
-enum { RUN_LENGTH = 192 };
-
-/* ---- Elements. Each reader stores one or more at `out`, and returns how many; 0 is a failure. ---- */
+/* ---- One element. Each reader stores it at `out`. ---- */
 
 static bool fail_range(td_json *json, const char *number, td_dtype dtype) {
     td_slice spelling = {number, (size_t)(json->at - number)};
@@ -15,21 +14,19 @@ static bool fail_range(td_json *json, const char *number, td_dtype dtype) {
     return td_json_fail(json, "%.*s is outside the range of %s", TD_SLICE_ARGS(spelling), td_dtype_name(dtype));
 }
 
-static size_t read_floats(td_json *json, td_dtype dtype, void *out, size_t room) {
+static bool read_float(td_json *json, td_dtype dtype, void *out) {
     const char *first = json->at;
     double value = 0;
     if (dtype == TD_FLOAT32) {
-        size_t count = td_number_read_f32_run(&json->at, json->end, out, room);
-        if (count) return count;
         const char *after = td_number_read_f32(first, json->end, out);
         if (!after) return td_json_expected(json, "a number");
         json->at = after;
     } else {
-        if (!td_json_double(json, &value)) return 0;
+        if (!td_json_double(json, &value)) return false;
         td_element_set_double(dtype, out, 0, value);
     }
     bool overflowed = isinf(td_element_double(dtype, out, 0)) && json->at[-1] != 'y'; /* "Infinity" is meant */
-    return overflowed ? fail_range(json, first, dtype) : 1;
+    return !overflowed || fail_range(json, first, dtype);
 }
 
 static bool integer_fits(td_integer value, td_dtype dtype) {
@@ -38,41 +35,13 @@ static bool integer_fits(td_integer value, td_dtype dtype) {
     return !value.negative && value.magnitude <= all_bits;
 }
 
-/* Whether every value fitted. */
-static bool narrow(td_dtype dtype, void *out, const int64_t *values, size_t count) {
-    bool fits = true;
-    switch (dtype) {
-#define NARROW(code, type, name)                                                                                       \
-    case code:                                                                                                         \
-        for (size_t i = 0; i < count; i++) {                                                                           \
-            type element = ((type *)out)[i] = (type)values[i];                                                         \
-            fits &= ((int64_t)element == values[i]) & ((element > 0) == (values[i] > 0));                              \
-        }                                                                                                              \
-        return fits;
-        TD_EACH_INTEGER(NARROW)
-#undef NARROW
-    default:
-        return false;
-    }
-}
-
-static size_t read_integer(td_json *json, td_dtype dtype, void *out) {
+static bool read_integer(td_json *json, td_dtype dtype, void *out) {
     const char *first = json->at;
     td_integer value = {0};
-    if (!td_json_integer(json, &value)) return 0;
+    if (!td_json_integer(json, &value)) return false;
     if (!integer_fits(value, dtype)) return fail_range(json, first, dtype);
     td_element_set_int(dtype, out, 0, (int64_t)(value.negative ? 0 - value.magnitude : value.magnitude));
-    return 1;
-}
-
-static size_t read_integers(td_json *json, td_dtype dtype, void *out, size_t room) {
-    int64_t values[RUN_LENGTH];
-    const char *after = json->at;
-    size_t count = td_number_read_i64_run(&after, json->end, values, room);
-    /* If one does not fit, going singly finds it. */
-    if (!count || !narrow(dtype, out, values, count)) return read_integer(json, dtype, out);
-    json->at = after;
-    return count;
+    return true;
 }
 
 bool td_json_at_base64(const td_json *json) {
@@ -85,10 +54,10 @@ bool td_json_at_base64(const td_json *json) {
            !td_json_member(&ahead, &key) && !ahead.failed;
 }
 
-static size_t read_string(td_json *json, td_slice *out) {
+static bool read_string(td_json *json, td_slice *out) {
     td_slice key, text;
     if (!td_json_at_base64(json)) return td_json_string(json, out);
-    if (!td_json_object(json) || !td_json_member(json, &key) || !td_json_string(json, &text)) return 0;
+    if (!td_json_object(json) || !td_json_member(json, &key) || !td_json_string(json, &text)) return false;
     td_buffer bytes = {0};
     if (!td_base64_decode(&bytes, text)) td_json_fail(json, "the value of \"b64\" is not base64");
     *out = (td_slice){td_arena_copy(json->arena, bytes.data, bytes.size), bytes.size};
@@ -98,23 +67,69 @@ static size_t read_string(td_json *json, td_slice *out) {
     return !json->failed;
 }
 
-/* Appends one element, and up to `most` in all if more follow it in the same array. */
-static size_t read_elements(td_json *json, td_dtype dtype, td_buffer *elements, size_t most) {
-    size_t size = td_dtype_size(dtype), count = 0;
+static bool read_element(td_json *json, td_dtype dtype, void *out) {
     td_json_kind kind = td_json_peek(json);
-    void *out = td_buffer_reserve(elements, most * size);
-    if (!out) return td_json_fail_memory(json);
-    if (json->failed) return 0;
+    if (json->failed) return false;
     if (td_dtype_in(dtype, TD_FLOATS))
-        count = kind == TD_JSON_NULL ? td_json_expected(json, "a number or NaN") : read_floats(json, dtype, out, most);
-    else if (td_dtype_in(dtype, TD_INTEGERS))
-        count = read_integers(json, dtype, out, most);
-    else if (dtype == TD_BOOL)
-        count = kind == TD_JSON_NUMBER ? read_integer(json, dtype, out) : td_json_bool(json, out);
-    else if (dtype == TD_STRING)
-        count = read_string(json, out);
+        return kind == TD_JSON_NULL ? td_json_expected(json, "a number or NaN") : read_float(json, dtype, out);
+    if (td_dtype_in(dtype, TD_INTEGERS) || (dtype == TD_BOOL && kind == TD_JSON_NUMBER))
+        return read_integer(json, dtype, out);
+    if (dtype == TD_BOOL) return td_json_bool(json, out);
+    if (dtype == TD_STRING) return read_string(json, out);
+    return td_json_fail(json, "a %s cannot be written in JSON", td_dtype_name(dtype));
+}
+
+/* ---- Many elements ---- */
+
+/* Marks the values that do not fit as unread, and says whether all did. */
+static bool narrow(td_dtype dtype, void *out, int64_t *values, size_t count) {
+    bool all_fit = true;
+    switch (dtype) {
+#define NARROW(code, type, name)                                                                                       \
+    case code:                                                                                                         \
+        for (size_t i = 0; i < count; i++) {                                                                           \
+            type element = ((type *)out)[i] = (type)values[i];                                                         \
+            if ((int64_t)element != values[i] || (element > 0) != (values[i] > 0))                                     \
+                values[i] = TD_UNREAD_INTEGER, all_fit = false;                                                        \
+        }                                                                                                              \
+        return all_fit;
+        TD_EACH_INTEGER(NARROW)
+#undef NARROW
+    default:
+        return false;
+    }
+}
+
+/* Reads the next items of an array with the kernels, and then singly those that they left. 0 if there is no run. */
+static size_t read_run(td_json *json, td_dtype dtype, void *out) {
+    const td_number_reading_kernels *kernels = td_kernels_get()->number_reading;
+    const char *text = json->at;
+    td_number_run run;
+    int64_t room[TD_NUMBER_RUN], *integers = dtype == TD_INT64 ? out : room;
+    if (dtype == TD_FLOAT32)
+        kernels->read_f32(text, (size_t)(json->end - text), &run, out);
     else
-        td_json_fail(json, "a %s cannot be written in JSON", td_dtype_name(dtype));
+        kernels->read_i64(text, (size_t)(json->end - text), &run, integers);
+    if (dtype != TD_FLOAT32 && dtype != TD_INT64) run.marked |= !narrow(dtype, out, integers, run.count);
+    for (size_t i = 0; run.marked && i < run.count; i++) {
+        if (dtype == TD_FLOAT32 ? !isnan(((float *)out)[i]) : integers[i] != TD_UNREAD_INTEGER) continue;
+        json->at = text + run.bounds[i] + 1;
+        if (!read_element(json, dtype, (char *)out + i * td_dtype_size(dtype))) return 0;
+        td_json_peek(json);
+        if (json->at != text + run.bounds[i + 1]) return i + 1; /* the caller finds no comma here, and says so */
+    }
+    if (run.count) json->at = text + run.bounds[run.count];
+    return run.count;
+}
+
+/* Appends one element, and perhaps more if it is in an array. Returns how many; 0 is a failure. */
+static size_t read_elements(td_json *json, td_dtype dtype, td_buffer *elements, bool in_array) {
+    bool by_run = in_array && (dtype == TD_FLOAT32 || td_dtype_in(dtype, TD_INTEGERS));
+    size_t size = td_dtype_size(dtype);
+    void *out = td_buffer_reserve(elements, by_run ? TD_NUMBER_RUN * size : size);
+    if (!out) return td_json_fail_memory(json);
+    size_t count = by_run ? read_run(json, dtype, out) : 0;
+    if (!count) count = read_element(json, dtype, out);
     elements->size += count * size;
     return count;
 }
@@ -132,12 +147,12 @@ static bool find_rank(td_json *json, td_shape *shape) {
 }
 
 static bool read_axis(td_json *json, td_dtype dtype, td_shape *shape, int axis, td_buffer *elements) {
-    if (axis == shape->rank) return read_elements(json, dtype, elements, 1);
+    if (axis == shape->rank) return read_elements(json, dtype, elements, false);
     int64_t length = 0;
     td_json_array(json);
     while (td_json_item(json))
         length += axis + 1 < shape->rank ? read_axis(json, dtype, shape, axis + 1, elements)
-                                         : (int64_t)read_elements(json, dtype, elements, RUN_LENGTH);
+                                         : (int64_t)read_elements(json, dtype, elements, true);
     if (td_dim_clash(shape->dims[axis], length))
         return td_json_fail(json, "the array is ragged: on axis %d, a list of %" PRId64 " follows one of %" PRId64,
                             axis, length, shape->dims[axis]);
@@ -240,8 +255,10 @@ static bool read_described(td_json *json, td_dtype dtype, td_tensor_source *sour
     while (td_json_member(json, &key)) {
         if (td_slice_is(key, "dtype"))
             read_dtype(json, &dtype);
-        else if (td_slice_is(key, "shape"))
+        else if (td_slice_is(key, "shape") && shape.rank == TD_UNKNOWN_RANK)
             td_shape_read(json, &shape);
+        else if (td_slice_is(key, "data") && !data.at && dtype && shape.rank != TD_UNKNOWN_RANK)
+            data = *json, td_tensor_read_data(json, dtype, &shape, tensor); /* in one pass, as all is known */
         else if (td_slice_is(key, "data") && !data.at)
             data = td_json_defer(json);
         else if (td_slice_is(key, "parameters") && source && !parameters.at)
@@ -254,9 +271,11 @@ static bool read_described(td_json *json, td_dtype dtype, td_tensor_source *sour
     }
     if (json->failed) return false;
     const td_shape *stated = shape.rank == TD_UNKNOWN_RANK ? NULL : &shape;
-    if (parameters.at) source->read(source, &parameters, dtype, stated, tensor);
-    if (!td_json_adopt(json, &parameters)) return false;
-    if (tensor->dtype) return !data.at || td_json_fail(json, "a tensor has both \"data\" and binary data");
+    td_tensor outside = {0};
+    if (parameters.at) source->read(source, &parameters, dtype, stated, data.at ? &outside : tensor);
+    if (outside.dtype) td_json_fail(json, "a tensor has both \"data\" and binary data");
+    td_tensor_release(&outside);
+    if (!td_json_adopt(json, &parameters) || tensor->dtype) return !json->failed;
     if (!data.at) return td_json_fail(json, "a tensor has no \"data\"");
     td_tensor_read_data(&data, dtype, stated, tensor);
     return td_json_adopt(json, &data);

@@ -9,7 +9,8 @@ endif
 
 # The runner stands in for the dispatcher.
 SOURCES = $(filter-out %/kernels/kernels.c %/kernels/blas.c, $(wildcard $(ROOT)/engine/kernels/*.c \
-	$(ROOT)/engine/kernels/isa/*.c $(ROOT)/tests/engine/kernels/*.c)) $(ROOT)/tests/cross/runner.c
+	$(ROOT)/engine/kernels/isa/*.c $(ROOT)/engine/base/number_*.c \
+	$(ROOT)/tests/engine/kernels/*.c)) $(ROOT)/tests/cross/runner.c
 OBJECTS = $(SOURCES:$(ROOT)/%.c=%.o)
 CFLAGS = -std=c17 -O1 -fexpensive-optimizations -fwrapv -ffp-contract=fast -fno-math-errno -Wno-psabi -MMD -MP \
 	-D_GNU_SOURCE -DTD_ISA=$(SET) -DTD_LANES=$(LANES) -I$(ROOT) -I$(ROOT)/tests/cross
