@@ -10,7 +10,8 @@ typedef struct {
     test_expression *e;
     const char *at;
     td_dtype dtype;
-    bool open;
+    int open;
+    int64_t symbol;
     td_random random;
     td_arena arena;
 } parser;
@@ -108,7 +109,12 @@ static td_value *take_operand(parser *p) {
     if (take(p, '$')) return e->inputs[take_count(p)];
     if (take(p, '<')) {
         td_tensor type = e->feeds[e->input_count] = take_random(p);
-        for (int axis = 0; p->open && axis < type.shape.rank; axis++) type.shape.dims[axis] = TD_OPEN;
+        for (int64_t *dim = type.shape.dims; dim < type.shape.dims + type.shape.rank; dim++) {
+            if (p->open == TEST_EVERY_SIZE) *dim = TD_OPEN;
+            if (p->open < 0 || *dim != p->open) continue;
+            *dim = p->symbol;
+            break;
+        }
         return e->inputs[e->input_count++] = td_input(graph, &type);
     }
     if (isupper(*p->at)) return take_call(p, outputs), outputs[0];
@@ -122,14 +128,14 @@ static td_value *take_operand(parser *p) {
     return value;
 }
 
-bool test_expression_build(test_expression *e, const char *text, td_dtype dtype, bool open,
+bool test_expression_build(test_expression *e, const char *text, td_dtype dtype, int open,
                            void (*finish)(test_expression *e), td_error *err) {
     *e = (test_expression){td_model_new(TD_FORMAT_JSON)};
-    parser p = {e, text, dtype, open, {1}};
+    parser p = {e, text, dtype, open, td_graph_new_symbol(e->model->graph), {1}};
     e->output_count = (size_t)take_call(&p, e->outputs);
     cr_assert(*p.at == 0, "unread: %s", p.at);
     td_arena_free(&p.arena);
-    if (td_graph_ok(e->model->graph, NULL)) finish(e);
+    if (finish && td_graph_ok(e->model->graph, NULL)) finish(e);
     return td_model_finish(e->model, err) && td_model_prepare(e->model, err);
 }
 

@@ -20,8 +20,10 @@ typedef struct {
     td_tensor feeds[TEST_MOST_VALUES];
 } test_expression;
 
-/* With `open`, the inputs' sizes are left for the run to give. `finish` may add to the graph and change the outputs.
- * Free it either way. */
-bool test_expression_build(test_expression *e, const char *text, td_dtype dtype, bool open,
+enum { TEST_NO_SIZE = -1, TEST_EVERY_SIZE = -2 };
+
+/* In each input, the first size that equals `open` is left for the run to give, under one symbol for all; or every
+ * size is, each by itself. `finish`, unless NULL, may add to the graph and change the outputs. Free it either way. */
+bool test_expression_build(test_expression *e, const char *text, td_dtype dtype, int open,
                            void (*finish)(test_expression *e), td_error *err);
 void test_expression_free(test_expression *e);

@@ -78,7 +78,7 @@ static bool rules_agree(const char *text, td_dtype dtype, bool open, bool all, c
     test_expression e;
     td_wrt wrt[TEST_MOST_VALUES];
     td_tensor gradients[TEST_MOST_VALUES] = {0};
-    bool ok = test_expression_build(&e, text, dtype, open, add_up, err);
+    bool ok = test_expression_build(&e, text, dtype, open ? TEST_EVERY_SIZE : TEST_NO_SIZE, add_up, err);
     size_t first = all ? 0 : e.input_count - 1;
     for (size_t i = 0; i < e.input_count; i++) wrt[i] = (td_wrt){e.inputs[i]};
     td_gradient_request request = {e.outputs[0], .wrt = wrt + first, .count = e.input_count - first};
@@ -97,7 +97,7 @@ static bool rules_agree(const char *text, td_dtype dtype, bool open, bool all, c
 static bool check_case(const char *text, td_map *checked, td_runner *runner, td_error *err) {
     test_expression e;
     td_tensor slopes[TEST_MOST_VALUES] = {0};
-    bool ok = test_expression_build(&e, text, TD_FLOAT64, false, add_up, err) && differences(&e, runner, slopes, err) &&
+    bool ok = test_expression_build(&e, text, TD_FLOAT64, TEST_NO_SIZE, add_up, err) && differences(&e, runner, slopes, err) &&
               rules_agree(text, TD_FLOAT64, false, true, slopes, runner, err) &&
               rules_agree(text, TD_FLOAT64, true, true, slopes, runner, err) &&
               rules_agree(text, TD_FLOAT32, false, false, slopes, runner, err) &&
