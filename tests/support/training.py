@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 
 from tests.support.client import Arrays, Client, from_native, scope_header, to_native
+from tests.support.scopes import Scope
 
 
 def _body(feeds: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,4 +35,4 @@ def new_scope(client: Client, **settings: Any) -> str:
 
 def variable(client: Client, scope: str, name: str) -> np.ndarray:
     """`name` is "{model}/{name in the graph}"."""
-    return from_native(client.call("GET", f"/api/v1/scopes/{scope}/variables/{quote(name)}"))
+    return Scope(client, scope).get(name)

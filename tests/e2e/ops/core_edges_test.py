@@ -13,7 +13,7 @@ from tests.support.op_cases import Case, Draw, check_cases, ints
 def test_large_tensors_split_among_threads(serve, tmp_path):
     daemon, draw = serve(tmp_path, "--threads", 3), Draw(0)
     x, rows = draw.tensor((3, 211, 235), "float32"), draw.random.integers(-211, 211, 300)
-    flat, wide = x.reshape(-1), x.astype(np.float64)
+    flat, wide, places = x.reshape(-1), x.astype(np.float64), draw.random.integers(-235, 235, x.shape)
     cases = [
         Case("Add", [x, x[0, :, :1]]),
         Case("Less", [flat, flat[::-1]]),
@@ -27,7 +27,7 @@ def test_large_tensors_split_among_threads(serve, tmp_path):
         Case("Pad", [x, ints([0, 2, 3, 1, 0, 4])], {"mode": "reflect"}),
         Case("Gather", [x, rows], {"axis": 1}),
         Case("Gather", [x, rows], {"axis": 2}),
-        Case("GatherElements", [x, draw.random.integers(-235, 235, x.shape)], {"axis": 2}),
+        Case("GatherElements", [x, places], {"axis": 2}, expected=[np.take_along_axis(x, places, 2)]),
         Case("ArgMax", [x], {"axis": 1}),
         Case("ArgMin", [x], {"axis": 2}),
         Case("ReduceMax", [x, ints([0, 2])]),

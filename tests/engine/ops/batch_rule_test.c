@@ -23,7 +23,7 @@ static const char *const cases[] = {
     "GatherND{batch_dims=1}(<2,3>, ArgMax{axis=1}($0))",
     "GatherND([[0.5,1.5],[2.5,3.5],[4.5,5.5]], ArgMax{axis=1}(<2,3>))",
     "ScatterElements{axis=1}(<2,3>, ArgMax{axis=1}($0), <2,1>)",
-    "ScatterND(<2,3>, ArgMax(Transpose(ReduceSum($0, [1]))), <1,3>)",
+    "ScatterND(<2,3>, ArgMax(ReduceSum($0, [1])), <1,3>)",
 };
 
 typedef struct {
