@@ -1,11 +1,10 @@
 /* Adding an op by name: signatures, half-precision casts and expansion. */
 #include "engine/graph/evaluate.h"
 #include "engine/graph/root.h"
+#include "engine/graph/trainable.h"
 
 #include <ctype.h>
 #include <limits.h>
-
-enum { PARAMETER_SEARCH = 32 };
 
 static bool check_count(td_graph *graph, const td_op *op, const char *signature, size_t count, const char *what) {
     int least, most;
@@ -128,23 +127,6 @@ static bool emit_in_float32(td_graph *graph, const td_op *op, td_values inputs, 
     return true;
 }
 
-/* Follows a parameter back through ops that only rearrange it, for at most `budget` nodes. */
-static void mark_trainable(const td_value *value, int *budget) {
-    if (!value || --*budget < 0 || !td_dtype_in(value->type.dtype, TD_FLOATS)) return;
-    const td_node *node = value->node;
-    if (node->op->role == TD_ROLE_VARIABLE && node->variable->kind == TD_WEIGHT && value->type.shape.rank > 0)
-        node->variable->trainable = true;
-    mark_trainable(node->captured, budget);
-    if ((node->op->flags & (TD_OP_VIEW | TD_OP_MOVES)) || td_node_is(node, "Transpose") || td_node_is(node, "Split"))
-        for (int i = 0; i < node->input_count; i++) mark_trainable(node->in[i], budget);
-}
-
-static void mark_parameters(const td_graph *graph, const td_op *op, td_values inputs) {
-    if (graph->root->reads || graph->root->expansion_depth) return;
-    for (size_t i = 0; i < inputs.count && i < sizeof op->parameters * CHAR_BIT; i++)
-        if (op->parameters >> i & 1) mark_trainable(inputs.items[i], &(int){PARAMETER_SEARCH});
-}
-
 static void emit(td_graph *graph, const char *name, td_values inputs, td_attrs attrs, int count, td_value **outputs) {
     td_error err;
     td_dtype shared;
@@ -156,7 +138,7 @@ static void emit(td_graph *graph, const char *name, td_values inputs, td_attrs a
     }
     while (inputs.count && !inputs.items[inputs.count - 1]) inputs.count--;
     if (!check_signature(graph, op, inputs, count, &shared)) return;
-    mark_parameters(graph, op, inputs);
+    if (!graph->root->reads && !graph->root->expansion_depth) td_mark_trainable(op, inputs);
     if (shared && !td_dtype_in(shared, op->dtypes)) {
         emit_in_float32(graph, op, inputs, attrs, shared, count, outputs);
         return;

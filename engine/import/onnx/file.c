@@ -77,7 +77,7 @@ static bool parse_attribute(parser *p, td_slice message, td_onnx_attribute *attr
         if (field.number == ATTRIBUTE_NAME) attribute->name = td_proto_bytes(&field);
         if (field.number == ATTRIBUTE_REFERENCE) attribute->reference = td_proto_bytes(&field);
         if ((field.number == ATTRIBUTE_TENSOR || field.number == ATTRIBUTE_SPARSE_TENSOR) && !attribute->weight) {
-            td_onnx_weight weight = {td_proto_bytes(&field), field.number == ATTRIBUTE_SPARSE_TENSOR};
+            td_onnx_weight weight = {td_proto_bytes(&field), field.number == ATTRIBUTE_SPARSE_TENSOR, true};
             attribute->weight = td_arena_copy(&p->file->arena, &weight, sizeof weight);
             if (!attribute->weight) return td_fail_memory(p->err);
         }

@@ -19,6 +19,7 @@ typedef struct td_onnx_graph td_onnx_graph;
 typedef struct {
     td_slice message;
     bool sparse;
+    bool in_node; /* an attribute, and not an initialiser */
     /* Once it has been read: */
     td_variable *variable;
     int64_t code; /* the ONNX type of its elements */

@@ -82,6 +82,16 @@ static bool build_model(td_onnx_builder *builder) {
     return true;
 }
 
+/* An exporter that writes its parameters as initialisers uses Constant nodes for masks and other fixed tensors. */
+static void fix_constants(const td_onnx_builder *builder) {
+    const td_onnx_weight **weights = builder->weights.items;
+    bool in_initialisers = false;
+    for (size_t i = 0; i < builder->weights.count; i++)
+        in_initialisers |= !weights[i]->in_node && weights[i]->variable->trainable;
+    for (size_t i = 0; in_initialisers && i < builder->weights.count; i++)
+        weights[i]->variable->trainable &= !weights[i]->in_node;
+}
+
 td_model *td_import_onnx(const td_source *source, td_error *err) {
     td_onnx_builder builder = {.file.source = source, .model = td_model_new(TD_FORMAT_ONNX)};
     bool ok = (builder.model || td_fail_memory(err)) && td_onnx_parse(&builder.file, err) &&
@@ -90,6 +100,7 @@ td_model *td_import_onnx(const td_source *source, td_error *err) {
         td_model_hash(builder.model, source->bytes.data, source->bytes.size);
         ok = build_model(&builder) &&
              td_onnx_keep_outline(builder.model, source->bytes, builder.weights.items, builder.weights.count);
+        fix_constants(&builder);
         ok = td_model_finish(builder.model, err) && ok;
     }
     td_map_free(&builder.packed_codes);

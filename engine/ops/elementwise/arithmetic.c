@@ -91,8 +91,7 @@ static void mean_expand(td_expansion *e) {
 #define ARITHMETIC(kind) TD_ELEMENTWISE(BINARY, TD_BINARY_##kind), .grad = arithmetic_grad
 
 TD_OP_FAMILY(arithmetic) = {
-    /* A weight that is added to something is a bias. */
-    {"Add", "T T", "T", ARITHMETIC_DTYPES, TD_OP_IN_PLACE | TD_OP_COMMUTES, ARITHMETIC(ADD), .parameters = 3},
+    {"Add", "T T", "T", ARITHMETIC_DTYPES, TD_OP_IN_PLACE | TD_OP_COMMUTES, ARITHMETIC(ADD)},
     {"Sub", "T T", "T", ARITHMETIC_DTYPES, TD_OP_IN_PLACE, ARITHMETIC(SUB)},
     {"Mul", "T T", "T", ARITHMETIC_DTYPES, TD_OP_IN_PLACE | TD_OP_COMMUTES, ARITHMETIC(MUL)},
     {"Div", "T T", "T", ARITHMETIC_DTYPES, TD_OP_IN_PLACE, ARITHMETIC(DIV)},

@@ -258,7 +258,7 @@ def test_seeds_and_stops(line):
 
 def test_the_backward_graph_goes_only_as_far_as_it_must(line):
     assert as_lists(line(of="beyond", wrt=["running"])) == {"running": [3, 3]}
-    with pytest.raises(ServerError, match="'running'.*CumProd.*no gradient rule"):
+    with pytest.raises(ServerError, match=r"'running'.*CumProd.*no gradient rule"):
         line(of="beyond", wrt=["w"])
 
 

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from tests.support import oracle
 from tests.support.client import ServerError, from_native
 from tests.support.graphs import graph, node
-from tests.support.training import labelled, new_scope, train, variable
+from tests.support.training import gradients, labelled, new_scope, train, variable
 from tests.support.zoo.perceptrons import perceptron
 
 RANDOM = np.random.default_rng(0)
@@ -201,14 +201,14 @@ def test_a_weight_that_is_a_factor_of_another_gradient_keeps_its_old_value(daemo
 
 @pytest.mark.parametrize("sparse", [True, False])
 def test_an_embedding_step_touches_its_rows_only(daemon, sparse):
-    table = RANDOM.normal(size=(3000, 8)).astype(np.float32)
+    table = RANDOM.normal(size=(30000, 8)).astype(np.float32)
     nodes = [helper.make_node("Gather", ["table", side], [f"{side}_rows"]) for side in "ab"]
     nodes.append(helper.make_node("Add", ["a_rows", "b_rows"], ["y"]))
     inputs = {"a": (np.int64, [None]), "b": (np.int32, [None])}
     daemon.upload("lookup", oracle.make_model(nodes, inputs, ["y"], {"table": table}))
     scope, optimizer = new_scope(daemon), {"kind": "adamw", "learning_rate": 0.1, "clip_norm": 0.3}
     expected, state = table.astype(np.float64), {}
-    for a, b, steps in [([5, 5, -1], [7, 5, 0], 1), ([7, 9], [2999, 9], 3), ([5], [9], 1)]:
+    for a, b, steps in [([5, 5, -1], [7, 5, 0], 1), ([7, 9], [29999, 9], 3), ([5], [9], 1)]:
         loss = labelled("squared_error", np.ones((len(a), 8)))
         train(daemon, "lookup", scope, {"a": a, "b": b}, loss, optimizer={**optimizer, "sparse": sparse}, steps=steps)
         for _ in range(steps):
@@ -269,8 +269,23 @@ def test_a_refused_call_names_the_cause_and_changes_nothing(daemon, scope, field
     assert (after.body, after.headers["ETag"]) == (before.body, before.headers["ETag"])
 
 
+def test_the_parameters_of_spelt_out_norms_are_trainable_and_statistics_and_masks_are_not(daemon):
+    lines = """ReduceMean x>mean, Sub x mean>d, Mul d d>dd, ReduceMean dd>var, Add var eps>ve, Sqrt ve>sd, Div d sd>n,
+        Mul n gamma>g, Add g beta>a, Add variance eps>ve2, Sqrt ve2>sd2, Reciprocal sd2>inverse, Mul a inverse>b,
+        Mul average inverse>offset, Sub shift offset>c, Add b c>e, Add e mask>f, MatMul f w>h, Mul h units>y"""
+    steps = [(*line.split(">")[0].split(), line.split(">")[1]) for line in lines.split(",")]
+    nodes = [helper.make_node(op, inputs, [output]) for op, *inputs, output in steps]
+    nodes.append(helper.make_node("Constant", [], ["mask"], value=numpy_helper.from_array(B)))
+    weights = dict.fromkeys(["gamma", "beta", "variance", "average", "shift", "units"], B) | {
+        "w": np.eye(3),
+        "eps": 1e-5,
+    }
+    daemon.upload("norms", oracle.make_model(nodes, {"x": SHARES}, ["y"], weights))
+    assert gradients(daemon, "norms", {"x": SHARES}).keys() == {"gamma", "beta", "shift", "w"}
+
+
 def test_training_needs_a_scope(daemon, scope):
-    with pytest.raises(ServerError, match="^400 .*X-Scope"):
+    with pytest.raises(ServerError, match=r"^400 .*X-Scope"):
         train(daemon, "linear", None, {"x": X.tolist()}, BY_CLASS)
 
 
@@ -314,14 +329,14 @@ def test_export_has_the_scopes_weights_wherever_the_file_kept_them(serve, tmp_pa
 
     nodes = [
         helper.make_node("Constant", [], ["bias"], value=helper.make_tensor("", TensorProto.FLOAT, [40], range(40))),
-        helper.make_node("DequantizeLinear", ["nibbles", "unit"], ["offsets"]),
+        helper.make_node("Cast", ["nibbles"], ["offsets"], to=TensorProto.FLOAT),
         helper.make_node("Gemm", ["x", "external", "bias"], ["a"]),
         helper.make_node("Tanh", ["a"], ["b"]),
         helper.make_node("If", ["which"], ["c"], then_branch=side("left"), else_branch=side("right")),
         helper.make_node("Add", ["c", "offsets"], ["y"]),
     ]
     feeds = {"x": X.astype(np.float32), "which": np.array(True)}
-    model = oracle.make_model(nodes, feeds, ["y"], {"unit": np.float32(0.5)})
+    model = oracle.make_model(nodes, feeds, ["y"])
     model.graph.initializer.extend(
         [weight("external", 70, 40), helper.make_tensor("nibbles", TensorProto.INT4, [3], [-8, 7, -1])]
     )
@@ -333,6 +348,7 @@ def test_export_has_the_scopes_weights_wherever_the_file_kept_them(serve, tmp_pa
         file.write_bytes(b"")
 
     parent = new_scope(daemon)
+    daemon.call("PUT", f"/api/v1/scopes/{parent}/variables/model/bias", [0.5] * 40)
     train(daemon, "model", parent, feeds, labelled("squared_error", SHARES), optimizer={"learning_rate": 0.1}, steps=5)
     child = new_scope(daemon, parent=parent)
     daemon.call("PUT", f"/api/v1/scopes/{child}/variables/model/nibbles", [1, -2, 3])
@@ -344,10 +360,10 @@ def test_export_has_the_scopes_weights_wherever_the_file_kept_them(serve, tmp_pa
     oracle.assert_outputs_close(oracle.run_reference(export(daemon, "model"), feeds), before, 0)
 
     daemon.call("PUT", f"/api/v1/scopes/{child}/variables/model/nibbles", [1, 8, 3])
-    with pytest.raises(ServerError, match="'nibbles' has 4-bit elements"):
+    with pytest.raises(ServerError, match=r"'nibbles' has 4-bit elements"):
         export(daemon, "model", child)
 
 
 def test_only_onnx_models_export(daemon, scope):
-    with pytest.raises(ServerError, match="only a model that came from ONNX"):
+    with pytest.raises(ServerError, match=r"only a model that came from ONNX"):
         export(daemon, "linear", scope)

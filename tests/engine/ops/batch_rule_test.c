@@ -38,7 +38,8 @@ static void fill_members(const test_expression *e, member members[2]) {
         members[0].feeds[i] = td_tensor_retain(&e->feeds[i]);
         cr_assert(td_tensor_clone(other, &e->feeds[i], &err));
         size_t count = td_shape_concrete(&e->inputs[i]->type.shape) ? 0 : td_tensor_count(other);
-        for (size_t at = 0; at < count; at++) ((float *)other->data)[at] = 0.7f * ((float *)e->feeds[i].data)[count - 1 - at];
+        for (size_t at = 0; at < count; at++)
+            ((float *)other->data)[at] = 0.7f * ((float *)e->feeds[i].data)[count - 1 - at];
     }
 }
 
@@ -59,7 +60,8 @@ static bool try_batch(const char *text, int size, td_runner *runner) {
     td_run runs[2] = {0};
     cr_assert(test_expression_build(&e, text, TD_FLOAT32, size, NULL, &err), "%s: %s", text, err.message);
     fill_members(&e, members);
-    td_plan *plan = td_plan_get(e.model, &(td_query){{e.inputs, e.input_count}, {e.outputs, e.output_count}}, NULL, 0, &err);
+    td_plan *plan =
+        td_plan_get(e.model, &(td_query){{e.inputs, e.input_count}, {e.outputs, e.output_count}}, NULL, 0, &err);
     cr_assert(plan, "%s: %s", text, err.message);
     uint64_t kinds[2];
     for (int m = 0; m < 2; m++) {
@@ -71,7 +73,8 @@ static bool try_batch(const char *text, int size, td_runner *runner) {
         td_run alone = {.feeds = members[m].feeds, .results = members[m].alone};
         cr_assert(!batched || td_plan_run(plan, runner, &alone, &err), "%s: %s", text, err.message);
         for (size_t i = 0; batched && i < e.output_count; i++)
-            cr_expect(close_enough(&members[m].together[i], &members[m].alone[i]), "%s is wrong along size %d", text, size);
+            cr_expect(close_enough(&members[m].together[i], &members[m].alone[i]), "%s is wrong along size %d", text,
+                      size);
         td_overrides_free(alone.writes, alone.write_count);
         td_overrides_free(runs[m].writes, runs[m].write_count);
         td_tensors_release(members[m].feeds, e.input_count);

@@ -97,8 +97,8 @@ static bool rules_agree(const char *text, td_dtype dtype, bool open, bool all, c
 static bool check_case(const char *text, td_map *checked, td_runner *runner, td_error *err) {
     test_expression e;
     td_tensor slopes[TEST_MOST_VALUES] = {0};
-    bool ok = test_expression_build(&e, text, TD_FLOAT64, TEST_NO_SIZE, add_up, err) && differences(&e, runner, slopes, err) &&
-              rules_agree(text, TD_FLOAT64, false, true, slopes, runner, err) &&
+    bool ok = test_expression_build(&e, text, TD_FLOAT64, TEST_NO_SIZE, add_up, err) &&
+              differences(&e, runner, slopes, err) && rules_agree(text, TD_FLOAT64, false, true, slopes, runner, err) &&
               rules_agree(text, TD_FLOAT64, true, true, slopes, runner, err) &&
               rules_agree(text, TD_FLOAT32, false, false, slopes, runner, err) &&
               rules_agree(text, TD_FLOAT32, true, true, slopes, runner, err);
