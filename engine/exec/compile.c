@@ -34,17 +34,24 @@ static bool has_loop(const td_graph *graph) {
     return false;
 }
 
+static bool has_open_shape(const td_value *value) {
+    return !value->invariant && !value->may_be_dead && value->type.dtype != TD_SEQUENCE &&
+           !td_shape_concrete(&value->type.shape);
+}
+
 static void find_open_reads(td_plan *plan) {
+    bool *assigned = TD_ARENA_NEW(td_graph_arena(plan->graph), bool, plan->model->variables.count);
+    bool ok = assigned != NULL, subgraph_assigned = false;
     plan->open_reads.count = 0;
-    for (size_t i = 0; i < plan->graph->nodes.count; i++) {
+    for (size_t i = 0; ok && i < plan->graph->nodes.count; i++) {
         const td_node *node = plan->graph->nodes.items[i];
-        const td_value *value = node->out;
-        if (node->op->role != TD_ROLE_VARIABLE || node->reads_latest || value->invariant || value->may_be_dead)
-            continue;
-        if (value->type.dtype != TD_SEQUENCE && !td_shape_concrete(&value->type.shape) &&
-            !TD_PUSH(&plan->open_reads, node))
-            td_graph_fail_memory(plan->graph);
+        subgraph_assigned |= node->subgraphs[0] && node->out->after_effect;
+        if (node->op->role == TD_ROLE_ASSIGN) assigned[node->variable->slot] = true;
+        if (node->op->role != TD_ROLE_VARIABLE || !has_open_shape(node->out)) continue;
+        if (!node->reads_latest || !(subgraph_assigned || assigned[node->variable->slot]))
+            ok = TD_PUSH(&plan->open_reads, node);
     }
+    if (!ok) td_graph_fail_memory(plan->graph);
 }
 
 static bool build_graph(td_plan *plan, const td_query *query, const td_cut_options *options, size_t *value_count,
