@@ -6,6 +6,7 @@
 #include "engine/import/json/json_graph.h"
 #include "engine/import/onnx/onnx.h"
 #include "engine/import/source.h"
+#include "engine/import/tensorflow/tensorflow.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -17,8 +18,12 @@ static td_importer *importer_of(td_format format) {
         return td_import_onnx;
     case TD_FORMAT_JSON:
         return td_import_json;
+    case TD_FORMAT_SAVED_MODEL:
+        return td_import_saved_model;
+    case TD_FORMAT_TFJS:
+        return td_import_tfjs;
     default:
-        return NULL;
+        return td_import_graphdef;
     }
 }
 
@@ -83,10 +88,7 @@ static bool find_format(const td_source *source, td_format *format, td_error *er
 
 static td_model *import(const td_source *source, td_error *err) {
     td_format format;
-    if (!find_format(source, &format, err)) return NULL;
-    td_importer *importer = importer_of(format);
-    if (!importer) td_error_set(err, TD_UNSUPPORTED, "this model format is not supported");
-    return importer ? importer(source, err) : NULL;
+    return find_format(source, &format, err) ? importer_of(format)(source, err) : NULL;
 }
 
 td_model *td_import_bytes(td_slice bytes, td_error *err) { return import(&(td_source){.bytes = bytes}, err); }

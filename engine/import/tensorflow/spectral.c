@@ -1,0 +1,88 @@
+/* Fourier transforms, and the arithmetic that audio models do between them. A complex tensor is a real one with an
+ * extra last axis of two, as ONNX's DFT has it, and it never leaves the graph. */
+#include "engine/import/tensorflow/convert.h"
+
+typedef struct {
+    td_value *real, *imaginary; /* the second is NULL for a real tensor */
+} parts;
+
+static parts parts_of(td_tf_call *c, td_value *z) {
+    if (!td_tf_is_complex(c->builder, z)) return (parts){z};
+    return (parts){td_tf_pick(c->graph, z, -1, 0), td_tf_pick(c->graph, z, -1, 1)};
+}
+
+static td_value *complex_of(td_tf_call *c, td_value *real, td_value *imaginary) {
+    td_graph *g = c->graph;
+    if (!imaginary) imaginary = td_zeros_like(g, real);
+    return td_tf_mark_complex(c->builder,
+                              td_join(g, TD_IN(td_tf_unsqueeze(g, real, -1), td_tf_unsqueeze(g, imaginary, -1)), -1));
+}
+
+td_value *td_tf_complex_arithmetic(td_tf_call *c) {
+    td_graph *g = c->graph;
+    if (!td_tf_is_complex(c->builder, c->in[0]) || !td_tf_is_complex(c->builder, c->in[1]))
+        return td_graph_fail(g, TD_INVALID, "only one of its inputs is complex");
+    if (strcmp(c->as, "Mul") != 0) return td_tf_mark_complex(c->builder, td_tf_direct(c));
+    parts a = parts_of(c, c->in[0]), b = parts_of(c, c->in[1]);
+    return complex_of(c, td_sub(g, td_mul(g, a.real, b.real), td_mul(g, a.imaginary, b.imaginary)),
+                      td_add(g, td_mul(g, a.real, b.imaginary), td_mul(g, a.imaginary, b.real)));
+}
+
+td_value *td_tf_complex_cast(td_tf_call *c) {
+    td_value *x = td_tf_inherit(c->builder, td_cast(c->graph, c->in[0], td_tf_dtype(c, "DstT", TD_NO_DTYPE)), c->in[0]);
+    if (!td_tf_type_is_complex(c, "DstT")) return parts_of(c, x).real;
+    return td_tf_is_complex(c->builder, x) ? x : complex_of(c, x, NULL);
+}
+
+td_value *td_tf_complex_exp(td_tf_call *c) {
+    td_graph *g = c->graph;
+    parts z = parts_of(c, c->in[0]);
+    td_value *length = TD_EMIT(g, "Exp", z.real);
+    return complex_of(c, td_mul(g, length, TD_EMIT(g, "Cos", z.imaginary)),
+                      td_mul(g, length, TD_EMIT(g, "Sin", z.imaginary)));
+}
+
+static td_value *compose(td_tf_call *c) {
+    td_graph *g = c->graph;
+    return complex_of(c, td_expand_like(g, c->in[0], c->in[1]), td_expand_like(g, c->in[1], c->in[0]));
+}
+
+static td_value *real_part(td_tf_call *c) { return parts_of(c, c->in[0]).real; }
+static td_value *imaginary_part(td_tf_call *c) { return td_tf_pick(c->graph, c->in[0], -1, 1); }
+
+static td_value *conjugate(td_tf_call *c) {
+    parts z = parts_of(c, c->in[0]);
+    return z.imaginary ? complex_of(c, z.real, TD_EMIT(c->graph, "Neg", z.imaginary)) : z.real;
+}
+
+static td_value *magnitude(td_tf_call *c) {
+    td_graph *g = c->graph;
+    parts z = parts_of(c, c->in[0]);
+    return TD_EMIT(g, "Sqrt", td_add(g, td_mul(g, z.real, z.real), td_mul(g, z.imaginary, z.imaginary)));
+}
+
+static td_value *angle(td_tf_call *c) {
+    parts z = parts_of(c, c->in[0]);
+    return TD_EMIT(c->graph, "Atan2", z.imaginary, z.real);
+}
+
+static td_value *transform(td_tf_call *c) {
+    td_graph *g = c->graph;
+    bool inverse = c->node->op.data[0] == 'I', real = c->input_count > 1;
+    td_value *x = real && !inverse ? td_tf_unsqueeze(g, c->in[0], -1) : c->in[0];
+    td_value *length = real ? td_tf_pick(g, td_tf_vector(g, c->in[1]), 0, 0) : NULL;
+    td_value *y = td_emit(g, "DFT", TD_IN(x, length), TD_WITH(td_int("inverse", inverse), td_int("onesided", real)));
+    return real && inverse ? td_tf_squeeze(g, y, -1) : td_tf_mark_complex(c->builder, y);
+}
+
+const td_tf_op td_tf_spectral[] = {
+    {"Complex", 2, compose, TD_TF_COMPLEX},
+    {"Real", 1, real_part, TD_TF_COMPLEX},
+    {"Imag", 1, imaginary_part, TD_TF_COMPLEX},
+    {"Conj", 1, conjugate, TD_TF_COMPLEX},
+    {"ComplexAbs", 1, magnitude, TD_TF_COMPLEX},
+    {"Angle", 1, angle, TD_TF_COMPLEX},
+    {"FFT IFFT", 1, transform, TD_TF_COMPLEX},
+    {"RFFT IRFFT", 2, transform, TD_TF_COMPLEX},
+    {0},
+};

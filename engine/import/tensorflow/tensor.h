@@ -1,0 +1,19 @@
+/* TensorFlow's DataType, TensorShapeProto and TensorProto. A complex number is two floats along an extra last axis. */
+#pragma once
+
+#include "engine/tensor/tensor.h"
+
+/* Fails for a type that tensord has no tensors of. */
+bool td_tf_read_dtype(int64_t code, td_dtype *dtype, td_error *err);
+bool td_tf_code_is_complex(int64_t code);
+/* The code for a name such as "DT_FLOAT", or 0. */
+int td_tf_dtype_code(td_slice name);
+
+bool td_tf_read_shape(td_slice message, td_shape *shape, td_error *err);
+/* Makes an owned tensor. A message may leave out a repeated last element: what it adds so is taken off `*allowance`
+ * bytes. */
+bool td_tf_read_tensor(td_slice message, size_t *allowance, td_tensor *tensor, td_error *err);
+/* Makes an owned tensor of numbers or bools from their bytes. */
+bool td_tf_tensor_of_bytes(td_slice bytes, td_dtype dtype, const td_shape *shape, td_tensor *tensor, td_error *err);
+/* Makes every element of a tensor of bools 0 or 1, and leaves any other as it is. */
+void td_tf_settle_bools(td_tensor *tensor);

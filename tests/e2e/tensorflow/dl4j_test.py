@@ -1,0 +1,99 @@
+"""Frozen TensorFlow 1 graphs with the outputs that their authors recorded."""
+
+import csv
+import json
+import re
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.client import from_native
+from tests.support.daemon import tensord
+
+RANDOM_OPS = {"RandomUniform", "Multinomial"}
+
+
+@dataclass
+class Case:
+    name: str
+    model: Path
+    ops: set
+    feeds: dict
+    expected: dict
+
+
+def read_tensors(folder, kind):
+    """The words of each tensor, by name, in its shape where that was recorded in full."""
+    tensors = {}
+    for file in sorted(folder.rglob(f"*.{kind}.csv")):
+        name = file.relative_to(folder).as_posix().removesuffix(f".{kind}.csv").replace("____", "/")
+        words = np.array(file.read_text().split())
+        shape = [int(float(size)) for size in re.split(r"[\s,]+", file.with_suffix(".shape").read_text()) if size]
+        scalar = shape == [0] and words.size == 1
+        tensors[re.sub(r"\.(\d+)$", r":\1", name)] = words.reshape([] if scalar else shape)
+    return tensors
+
+
+def numbers(words):
+    return np.char.replace(np.char.replace(words, "True", "1"), "False", "0").astype(float) if words.size else words
+
+
+def read_cases(index, root):
+    with index.open() as table:
+        rows = list(csv.DictReader(table, delimiter="\t"))
+    for row in rows:
+        folder = root / row["case"]
+        dtypes = dict(re.findall(r"(\S+):0 (\w+)\[", row["inputs"]))
+        feeds = {
+            name: numbers(words).astype(dtypes[name]) for name, words in read_tensors(folder, "placeholder").items()
+        }
+        yield Case(
+            row["case"], folder / "frozen_model.pb", set(row["ops"].split()), feeds, read_tensors(folder, "prediction")
+        )
+
+
+def check(case, outputs):
+    for name, words in case.expected.items():
+        assert outputs[name].shape == words.shape, f"{case.name}: {name}"
+        if words.size:
+            actual = outputs[name].astype(float)
+            np.testing.assert_allclose(actual, numbers(words), rtol=1e-3, atol=1e-4, err_msg=f"{case.name}: {name}")
+
+
+def run_served(daemon, case, fetches=None):
+    daemon.upload("dl4j", case.model.read_bytes())
+    return daemon.run("dl4j", case.feeds, fetches or case.expected)
+
+
+def run_plain(case):
+    feeds = [word for name, value in case.feeds.items() for word in ("--feed", f"{name}={json.dumps(value.tolist())}")]
+    result = tensord(
+        "run", case.model, "--plain", *feeds, *(word for name in case.expected for word in ("--fetch", name))
+    )
+    assert result.returncode == 0, f"{case.name}: {result.stderr}"
+    return {name: from_native(tensor) for name, tensor in json.loads(result.stdout)["outputs"].items()}
+
+
+@pytest.fixture(scope="module")
+def control_flow(corpus):
+    root = corpus / "dl4j-tf1-control-flow"
+    return list(read_cases(root / "INDEX.tsv", root))
+
+
+@pytest.fixture(scope="module")
+def single_ops(corpus, tmp_path_factory):
+    root = tmp_path_factory.mktemp("dl4j")
+    with tarfile.open(corpus / "dl4j-tf1-ops" / "cases.tar.gz") as archive:
+        archive.extractall(root, filter="data")
+    return list(read_cases(corpus / "dl4j-tf1-ops" / "INDEX.tsv", root))
+
+
+@pytest.mark.parametrize("folding", [True, False])
+def test_control_flow_graphs_give_the_recorded_outputs(daemon, control_flow, folding):
+    deterministic = [case for case in control_flow if not case.ops & RANDOM_OPS]
+    assert len(deterministic) == 112
+    for case in deterministic:
+        check(case, run_served(daemon, case) if folding else run_plain(case))
