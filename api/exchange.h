@@ -59,6 +59,7 @@ struct td_exchange {
     char id[TD_REQUEST_ID_MAX + 1];
     td_task task;
     td_handler *offloaded;
+    struct td_version *pinned; /* set for a second try, on the version that the request's scope is pinned to */
     _Atomic(td_job *) job;     /* in the arena; set once it is submitted, so that it can be cancelled */
     _Atomic uint64_t deadline; /* of that job */
 

@@ -22,7 +22,9 @@ static void finish(void *object) {
         .rows = inference->rows,
         .batch_size = job->batch_size,
     };
-    if (inference->submitted || !times.succeeded) td_statistics_add(&inference->version->statistics, &times);
+    bool superseded = inference->exchange->pinned && inference->exchange->pinned != inference->version;
+    if (!superseded && (inference->submitted || !times.succeeded))
+        td_statistics_add(&inference->version->statistics, &times);
     for (size_t i = 0; i < inference->feeds.count; i++) td_tensor_release(&inference->feeds.items[i].tensor);
     if (job->results) td_tensors_release(job->results, inference->fetches.count + inference->extra_results);
     td_buffer_free(&inference->binary_bytes);
@@ -140,8 +142,22 @@ static bool replay(td_exchange *exchange, td_slice stored, td_error *err) {
     return true;
 }
 
+/* A request that names no version means the one that its scope is pinned to, if that is still served. */
+static bool try_pinned_version(td_exchange *exchange, const td_job *job) {
+    if (exchange->pinned || td_exchange_parameter(exchange, "version").data ||
+        td_exchange_parameter(exchange, "label").data)
+        return false;
+    td_error ignored;
+    td_version *version = td_registry_find_hash(exchange->api->registry, job->access.model_name, job->pin);
+    if (!version || !td_exchange_keep_version(exchange, version, &ignored)) return false;
+    exchange->pinned = version;
+    td_exchange_offload(exchange, exchange->route->handler);
+    return true;
+}
+
 static void done(td_job *job) {
     td_exchange *exchange = TD_CONTAINER_OF(job, td_inference, job)->exchange;
+    if (job->pinned_elsewhere && !exchange->cancelled && try_pinned_version(exchange, job)) return;
     bool ok =
         job->error.code == TD_OK && (!job->replayed || replay(exchange, td_buffer_slice(&job->replay), &job->error));
     if (ok && job->has_scope_version) td_reply_etag(exchange, job->scope_version);

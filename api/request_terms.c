@@ -14,6 +14,7 @@ bool td_exchange_keep_version(td_exchange *exchange, td_version *version, td_err
 }
 
 td_version *td_exchange_version(td_exchange *exchange, td_error *err) {
+    if (exchange->pinned) return exchange->pinned;
     td_slice name = td_exchange_parameter(exchange, "model"), given = td_exchange_parameter(exchange, "version");
     td_slice label = td_exchange_parameter(exchange, "label");
     int64_t number = TD_LATEST_VERSION;

@@ -1,6 +1,7 @@
 #include "api/native/description.h"
 
 #include "engine/import/import.h"
+#include "engine/tensor/growing.h"
 
 const char *td_variable_kind_name(td_variable_kind kind) {
     static const char *const names[] = {[TD_WEIGHT] = "weight", [TD_MUTABLE] = "mutable", [TD_STATE] = "state"};
@@ -45,7 +46,8 @@ static void write_signature(td_buffer *out, const td_signature *signature) {
 static void write_variable(td_buffer *out, const td_variable *variable) {
     td_json_begin(out, NULL, '{');
     td_json_put_text(out, "name", variable->name);
-    write_type(out, variable->type.dtype, &variable->type.shape, NULL);
+    td_shape shape = td_shape_move_axis(&variable->type.shape, 0, variable->outer_axis);
+    write_type(out, variable->type.dtype, &shape, NULL);
     td_json_put_text(out, "kind", td_variable_kind_name(variable->kind));
     td_json_put_bool(out, "trainable", variable->trainable);
     td_json_put_bool(out, "frozen", variable->frozen);

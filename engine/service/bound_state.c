@@ -2,6 +2,8 @@
 
 #include "engine/base/text.h"
 #include "engine/graph/root.h"
+#include "engine/passes/growth.h"
+#include "engine/tensor/growing.h"
 
 static bool parse_shape(td_slice text, td_shape *shape) {
     text = td_slice_trim(text);
@@ -27,6 +29,8 @@ bool td_state_binding_parse(td_slice text, td_state_binding *binding, td_error *
         binding->output =
             td_slice_trim((td_slice){equals + 1, (size_t)((binding->has_shape ? colon : end) - equals - 1)});
         if (binding->has_shape) binding->shape = shape;
+        if (binding->has_shape)
+            binding->whole_output = td_slice_trim((td_slice){equals + 1, (size_t)(end - equals - 1)});
     }
     return (binding->input.size && binding->output.size) ||
            td_fail(err, TD_INVALID, "'%.*s' is not INPUT=OUTPUT or INPUT=OUTPUT:SHAPE, such as h=h_out:2,1,128",
@@ -84,16 +88,51 @@ static void remove_port(td_ports *ports, const td_value *value) {
     ports->count = kept;
 }
 
-/* The node stays where it is, so all that uses the input now uses the read. */
+/* The input's node stays where it is and becomes the read, so all that used the input now uses that. */
 static void turn_into_read(td_graph *graph, td_value *input, td_variable *variable) {
     td_value *read = td_read(graph, variable);
-    if (!read) return;
-    input->node->op = read->node->op;
-    input->node->variable = variable;
+    td_value *seen = read ? td_emit_move_axis(graph, read, input->type.shape.rank, 0, variable->outer_axis) : NULL;
+    if (!seen) return;
+    td_node *node = input->node, **nodes = graph->nodes.items;
+    *node = *seen->node;
+    node->out = input;
+    graph->nodes.count--;
+    if (seen != read) { /* the Transpose now stands before its input */
+        memmove(nodes + 1, nodes, (graph->nodes.count - 1) * sizeof *nodes);
+        nodes[0] = read->node;
+    }
     size_t kept = 0;
     for (size_t i = 0; i < graph->inputs.count; i++)
         if (graph->inputs.items[i] != input) graph->inputs.items[kept++] = graph->inputs.items[i];
     graph->inputs.count = kept;
+}
+
+static td_variable *add_variable(td_model *model, const td_state_binding *binding, td_value *input, td_value *output,
+                                 td_error *err) {
+    int axis = 0;
+    const td_node *concat = td_growing_concat(output, &axis);
+    if (!concat || td_behind_identities(concat->in[0]) != input) axis = 0;
+    td_tensor type = td_type_opened(&input->type), first = {0}, laid_out = {0};
+    td_variable *variable = NULL;
+    if (first_value(binding, &type, &first, err) && td_type_check(&type, &first, err) &&
+        td_tensor_move_axis(&laid_out, &first, axis, 0, err)) {
+        type.shape = td_shape_move_axis(&type.shape, axis, 0);
+        variable = td_model_add_variable(model, binding->input, TD_STATE, &type, &laid_out);
+        if (td_graph_ok(model->graph, err)) variable->outer_axis = axis;
+    }
+    td_tensor_release(&first);
+    td_tensor_release(&laid_out);
+    return variable;
+}
+
+/* TensorFlow spells an output "name:0", which reads as a name and a shape. */
+static td_state_binding with_slot_in_name(const td_state_binding *binding, const td_value *input) {
+    td_state_binding read = *binding;
+    if (binding->whole_output.size && binding->shape.rank == 1 && input->type.shape.rank > 1) {
+        read.output = binding->whole_output;
+        read.has_shape = false;
+    }
+    return read;
 }
 
 static void hide_ports(td_model *model, const td_value *input, td_value *output, td_value *update, bool keep_output) {
@@ -108,20 +147,20 @@ static void hide_ports(td_model *model, const td_value *input, td_value *output,
     }
 }
 
-static bool bind(td_model *model, const td_state_binding *binding, td_error *err) {
-    td_value *input = find_input(model, binding->input, err);
-    td_value *output = input ? find_value(model, binding->output, false, err) : NULL;
-    if (!output) return false;
+static bool bind(td_model *model, const td_state_binding *given, td_error *err) {
+    td_value *input = find_input(model, given->input, err);
+    if (!input) return false;
     if (input->type.dtype == TD_SEQUENCE) return td_fail(err, TD_UNSUPPORTED, "state must be a tensor, not a sequence");
-    td_tensor first, type = td_type_opened(&input->type);
-    if (!first_value(binding, &type, &first, err)) return false;
+    td_state_binding binding = with_slot_in_name(given, input);
+    td_value *output = find_value(model, binding.output, false, err);
+    td_variable *variable = output ? add_variable(model, &binding, input, output, err) : NULL;
+    if (!variable) return false;
     td_graph *graph = model->graph;
-    td_variable *variable = td_model_add_variable(model, binding->input, TD_STATE, &type, &first);
-    td_tensor_release(&first);
-    if (variable) turn_into_read(graph, input, variable);
-    td_value *update = variable ? td_assign(graph, variable, output) : NULL;
+    turn_into_read(graph, input, variable);
+    td_value *next = td_emit_move_axis(graph, output, input->type.shape.rank, variable->outer_axis, 0);
+    td_value *update = td_assign(graph, variable, next);
     if (update && !TD_PUSH(&model->state_updates, update)) td_graph_fail_memory(graph);
-    if (update) hide_ports(model, input, output, update, binding->keep_output);
+    if (update) hide_ports(model, input, output, update, binding.keep_output);
     return td_graph_ok(graph, err);
 }
 

@@ -5,6 +5,7 @@
 
 typedef struct {
     td_slice input, output;
+    td_slice whole_output;    /* optional: `output` with the text of its shape, in case that is part of the name */
     bool has_shape;           /* without one, a single open dimension is 1, and several are refused */
     td_shape shape;           /* of the zeros that it starts as */
     const td_tensor *initial; /* optional: the first value, in place of zeros */

@@ -33,15 +33,17 @@ typedef struct {
     int folder;      /* holds the lock */
     td_map prepared; /* by the address of the td_statement */
     td_arena arena;
+    bool out_of_room; /* since the last collect */
 } connection;
 
 static void fail(connection *c, int status) {
-    int cause = sqlite3_system_errno(c->database);
+    /* A quota or a limit on file size shows only as a failed write. */
+    c->out_of_room |= status == SQLITE_FULL || sqlite3_extended_errcode(c->database) == SQLITE_IOERR_WRITE;
     if (status == SQLITE_NOMEM)
         td_sql_fail_memory(&c->sql);
-    else if (status == SQLITE_FULL ||
-             (status == SQLITE_IOERR && (cause == ENOSPC || cause == EDQUOT || cause == EFBIG)))
-        td_sql_fail(&c->sql, TD_STORAGE, "the store's disk is full; writes resume when there is room");
+    else if (c->out_of_room)
+        td_sql_fail(&c->sql, TD_STORAGE, "the store's disk is full%s; writes resume when there is room",
+                    status == SQLITE_FULL ? "" : ", over its quota or failing");
     else if (status == SQLITE_CORRUPT || status == SQLITE_NOTADB)
         td_sql_fail(&c->sql, TD_STORAGE, TD_DAMAGED "%s", sqlite3_errmsg(c->database));
     else
@@ -108,6 +110,9 @@ static void collect(td_sql *sql) {
     connection *c = TD_CONTAINER_OF(sql, connection, sql);
     if (td_sql_failed(sql) && !sqlite3_get_autocommit(c->database))
         sqlite3_exec(c->database, "ROLLBACK", NULL, NULL, NULL);
+    /* Emptying the log lets it be written over, so that small changes, and deletions above all, can still be made. */
+    if (c->out_of_room) sqlite3_wal_checkpoint_v2(c->database, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    c->out_of_room = false;
 }
 
 static void close_connection(td_sql *sql) {

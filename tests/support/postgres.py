@@ -44,11 +44,11 @@ class Postgres:
     def address(self, database: str) -> str:
         return f"postgresql://tensord@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self) -> str:
-        """Its address."""
+    def new_store(self) -> str:
+        """The address of an empty schema, which is much quicker to make than a database."""
         name = next(self._names)
-        self.query(self.address("postgres"), f"CREATE DATABASE {name}")
-        return self.address(name)
+        self.query(self.address("postgres"), f"CREATE SCHEMA {name}")
+        return self.address(f"postgres?options=-csearch_path%3D{name}")
 
     def query(self, address: str, statement: str) -> str:
         command = [str(PROGRAMS / "psql"), "--no-psqlrc", "--tuples-only", "--no-align", "-c", statement, address]

@@ -23,7 +23,7 @@ def database_server():
 def store_options(request):
     if request.param == "sqlite":
         return []
-    return ["--store", request.getfixturevalue("database_server").new_database()]
+    return ["--store", request.getfixturevalue("database_server").new_store()]
 
 
 @pytest.fixture(params=STORES)

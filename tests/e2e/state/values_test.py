@@ -232,6 +232,21 @@ def test_a_scope_stays_with_its_version_until_it_is_rebased(scope, server, uniqu
     assert child.run(model, {"x": 1})["y"].tolist() == [6, 7]
 
 
+def test_a_scope_runs_its_own_version_while_that_is_served(start, tmp_path):
+    folder = tmp_path / "affine"
+    for version, weight in [(1, 2.0), (2, 3.0)]:
+        (folder / str(version)).mkdir(parents=True)
+        (folder / str(version) / "model.json").write_text(json.dumps(affine(weight)))
+    (folder / "config.pbtxt").write_text("version_policy { all {} }")
+    scope = Scope(start(folder), "s").create()
+    scope.put("affine/b", 100)
+    assert scope.run("affine", {"x": 1})["y"] == 103
+    scope.post("rebase", model="affine", version=1)
+    assert (scope.run("affine", {"x": 1})["y"], scope.find("affine/w")) == (102, (2, None))
+    latest = scope.client.request("POST", "/api/v1/models/affine/versions/2/run", {"feeds": {"x": 1}}, {"X-Scope": "s"})
+    assert latest.status == 409
+
+
 def test_a_few_changed_rows_do_not_cost_a_table(start):
     rows, width = 4096, 64
     nodes = [

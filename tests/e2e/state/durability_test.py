@@ -1,0 +1,183 @@
+"""What is acknowledged survives: kills, a full disk, a backup. What cannot be trusted is refused and left alone."""
+
+import contextlib
+import http.client
+import random
+import resource
+import sqlite3
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.support.client import ServerError
+from tests.support.daemon import StartError, tensord, wait_until
+from tests.support.scopes import COUNTER, Scope
+
+CUT_OFF = (OSError, http.client.HTTPException)
+WIDTH = 3000  # several blocks of the store, which a torn write would leave unequal
+WIDE_COUNTER = {
+    "nodes": [
+        *COUNTER["nodes"],
+        {"name": "wide", "op": "Variable", "dtype": "int64", "shape": [WIDTH], "initializer": 0},
+        {"name": "widen", "op": "AssignAdd", "inputs": ["wide", "step"]},
+        {"name": "done", "op": "Group", "inputs": ["widen"]},
+    ],
+    "outputs": ["up", "down", "done"],
+}
+
+
+class Writer:
+    """Adds one at a time until the daemon dies. With keys it retries what was cut off, and so knows the exact count."""
+
+    def __init__(self, daemon, scope_id, keyed):
+        self.scope, self.keyed = Scope(daemon.client(), scope_id).create(), keyed
+        self.acknowledged = 0
+
+    def add(self):
+        self.scope.add(1, f"{id(self)}-{self.acknowledged}" if self.keyed else None)
+        self.acknowledged += 1
+
+    def write_until_cut_off(self, started):
+        with contextlib.suppress(*CUT_OFF):
+            while True:
+                self.add()
+                started.set()
+
+
+@pytest.mark.parametrize("kills", [5, pytest.param(200, marks=pytest.mark.full)])
+def test_no_acknowledged_write_is_lost_torn_or_doubled_by_a_kill(start, kills):
+    daemon, chance = start(), random.Random(4)
+    daemon.upload("counter", WIDE_COUNTER)
+    plain = [Writer(daemon, f"own{number}", keyed=False) for number in range(3)]
+    keyed = [Writer(daemon, "shared", keyed=True) for _ in range(3)]
+    with ThreadPoolExecutor(len(plain + keyed)) as pool:
+        for _ in range(kills):
+            started = threading.Event()
+            running = [pool.submit(writer.write_until_cut_off, started) for writer in plain + keyed]
+            assert started.wait(60)
+            time.sleep(chance.uniform(0, 0.04))
+            daemon.kill()
+            for future in running:
+                future.result()
+            daemon.start()
+            for writer in keyed:
+                writer.add()
+            assert keyed[0].scope.count() == sum(writer.acknowledged for writer in keyed)
+            for writer in plain:
+                count = writer.scope.count()
+                assert count - writer.acknowledged in (0, 1)
+                writer.acknowledged = count
+            for writer in [*plain, keyed[0]]:
+                assert (writer.scope.get("counter/wide") == writer.scope.count()).all()
+
+
+@pytest.fixture
+def data(tmp_path):
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def embedded(serve, data):
+    daemon = serve("--data", data)
+    daemon.upload("counter", COUNTER)
+    return daemon
+
+
+def test_a_full_disk_refuses_writes_loses_nothing_and_recovers(embedded):
+    scope, block = Scope(embedded, "s").create(), np.arange(8000)
+    scope.add(1)
+    resource.prlimit(embedded.process.pid, resource.RLIMIT_FSIZE, (600_000, resource.RLIM_INFINITY))
+    stored = []
+    with pytest.raises(ServerError, match=r"507 .*disk is full"):
+        for number in range(100):
+            scope.put(f"v{number}", block + number)
+            stored.append(number)
+    assert stored
+    assert (scope.count(), scope.request("GET", f"/variables/v{len(stored)}").status) == (1, 404)
+
+    resource.prlimit(embedded.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert scope.add(1) == 2
+    embedded.kill()
+    embedded.start()
+    assert len(scope.describe()["variables"]) == len(stored) + 2
+    assert all((scope.get(f"v{number}") == block + number).all() for number in stored)
+
+
+def test_a_second_daemon_is_locked_out(embedded, serve, data):
+    with pytest.raises(StartError, match="in use by another tensord"):
+        serve("--data", data)
+    assert Scope(embedded, "s").create().add() == 1
+
+
+def change_database(file, statement):
+    with contextlib.closing(sqlite3.connect(file)) as database, database:
+        database.execute(statement)
+
+
+def overwrite(file, offset, size):
+    with file.open("r+b") as opened:
+        opened.seek(offset)
+        opened.write(b"\xa5" * size)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda file: change_database(file, "UPDATE tensord_format SET format = 99"), "format 99, from a newer"),
+        (lambda file: change_database(file, "PRAGMA application_id = 1"), "not a tensord store"),
+        (lambda file: overwrite(file, 0, 64), "damaged"),
+        (lambda file: overwrite(file, 8192, 8192), "damaged"),
+        (lambda file: file.write_bytes(file.read_bytes()[:20000]), "damaged"),
+    ],
+    ids=["newer", "foreign", "header", "pages", "cut-short"],
+)
+def test_a_store_that_cannot_be_trusted_is_refused_untouched(embedded, data, spoil, words):
+    Scope(embedded, "s").create().add()
+    embedded.stop()
+    spoil(data / "state.db")
+    before = (data / "state.db").read_bytes()
+    with pytest.raises(StartError, match=words):
+        embedded.start()
+    assert (data / "state.db").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE tensord_variables SET data = zeroblob(8) WHERE size = 8",
+        "UPDATE tensord_blocks SET data = zeroblob(4096) WHERE number = 1",
+        "DELETE FROM tensord_blocks WHERE number = 2",
+        "DELETE FROM tensord_variables WHERE size = 8",
+    ],
+)
+def test_a_damaged_value_is_an_error_and_never_an_answer(embedded, data, statement):
+    spoilt, sound = Scope(embedded, "spoilt").create(), Scope(embedded, "sound").create()
+    spoilt.add(5)
+    spoilt.put("large", np.arange(2000))
+    sound.put("small", np.int32(3))
+    embedded.stop()
+    change_database(data / "state.db", statement)
+    embedded.start()
+    with pytest.raises(ServerError, match=r"507 .*damaged"):
+        spoilt.count()
+    assert sound.get("small") == 3
+
+
+def test_a_backup_taken_under_load_restores(embedded, serve, data, tmp_path):
+    writer, restored = Writer(embedded, "s", keyed=False), tmp_path / "restored"
+    restored.mkdir()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(writer.write_until_cut_off, threading.Event())
+        try:
+            wait_until(lambda: writer.acknowledged > 3, "some writes")
+            before = writer.acknowledged
+            backup = tensord("backup", "--data", data, "--to", restored / "state.db")
+        finally:
+            embedded.kill()
+    assert backup.returncode == 0, backup.stderr
+    assert before <= Scope(serve("--data", restored), "s").count() <= writer.acknowledged + 1
+    assert "exists already" in tensord("backup", "--data", data, "--to", restored / "state.db").stderr
+    assert "cannot read a store" in tensord("backup", "--data", tmp_path, "--to", tmp_path / "copy").stderr
