@@ -67,6 +67,10 @@ typedef struct td_gemm_kernels {
     void (*pack_narrow)(float *packed, td_matrix b, size_t depth, size_t columns);
 } td_gemm_kernels;
 
+/* Whether B had better be left unpacked, with its columns contiguous: its one panel would be mostly padding. A row of C
+ * then does not depend on the other rows either. */
+static inline bool td_gemm_is_slender(size_t depth, size_t columns) { return columns <= 12 && depth >= 256; }
+
 /* `columns` rounded up to whole panels. */
 size_t td_gemm_packed_columns(const td_kernels *kernels, size_t columns);
 

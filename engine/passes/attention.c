@@ -7,6 +7,8 @@ enum { MAX_MASKS = 4 };
 
 /* Adding a score to a value below this leaves it as it is, so writing it over a score is the same as adding it. */
 #define ABSORBING (-1e30)
+/* A lone mask that writes this over a score hides it just as well, and models often do. */
+#define HIDING (-1e9)
 
 /* One step between the scores and the softmax: an Add, a Where or a CausalMask. */
 typedef struct {
@@ -25,7 +27,13 @@ static bool carries_scores(const td_node *node, int input) {
     double fill;
     if (td_node_is(node, "Add")) return true;
     if (td_node_is(node, "CausalMask")) return input == 0 && td_node_float(node, "fill") < ABSORBING;
-    return td_node_is(node, "Where") && input > 0 && td_value_scalar(node->in[3 - input], &fill) && fill < ABSORBING;
+    return td_node_is(node, "Where") && input > 0 && td_value_scalar(node->in[3 - input], &fill) && fill <= HIDING;
+}
+
+static bool has_mild_fill(const masking *mask) {
+    double fill;
+    return td_node_is(mask->node, "Where") && td_value_scalar(mask->node->in[3 - mask->scores_input], &fill) &&
+           fill >= ABSORBING;
 }
 
 static bool read_scores(td_value *value, scoring *found) {
@@ -57,6 +65,8 @@ static td_value *combine_masks(td_graph *graph, const scoring *scores, bool caus
         } else {
             td_value *in[] = {node->in[0], node->in[1], node->in[2]};
             in[input] = mask ? mask : td_scalar(graph, TD_FLOAT32, 0);
+            if (has_mild_fill(&scores->masks[i]))
+                in[3 - input] = TD_EMIT(graph, "Min", in[3 - input], td_scalar(graph, TD_FLOAT32, 2 * ABSORBING));
             mask = td_emit(graph, "Where", (td_values){in, 3}, TD_NO_ATTRS);
         }
     }
@@ -137,8 +147,8 @@ static td_value *fuse_attention(const td_node *node) {
     if (!softmax || !read_scores(softmax->in[0], &scores)) return NULL;
     if (!is_matrices(scores.product->in[0]) || !is_matrices(scores.product->in[1]) || !is_matrices(node->in[1]))
         return NULL;
-    for (int i = 1; i < scores.mask_count; i++)
-        if (td_node_is(scores.masks[i].node, "CausalMask")) return NULL;
+    for (int i = 0; i < scores.mask_count && scores.mask_count > 1; i++)
+        if ((i > 0 && td_node_is(scores.masks[i].node, "CausalMask")) || has_mild_fill(&scores.masks[i])) return NULL;
     bool causal = scores.mask_count > 0 && td_node_is(scores.masks[0].node, "CausalMask");
 
     td_transposed q = td_look_through(scores.product->in[0], true), v = td_look_through(node->in[1], false);

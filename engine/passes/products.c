@@ -3,6 +3,7 @@
  * constant factors become strides and a scale. */
 #include "engine/kernels/gemm.h"
 #include "engine/ops/elementwise/elementwise.h"
+#include "engine/ops/matrix/reshaping.h"
 #include "engine/passes/operands.h"
 #include "engine/passes/passes.h"
 
@@ -35,6 +36,10 @@ static td_value *multiply(td_graph *graph, const td_pass_options *options, td_va
                        TD_WITH(td_order_attr("a_order", &a), td_order_attr("b_order", &b), td_float("scale", scale)));
     int64_t depth = size_along(&b, 0), columns = size_along(&b, 1);
     bool packed = b.source->invariant, transposed = !td_is_in_order(&b);
+    if (packed && td_gemm_is_slender((size_t)depth, (size_t)columns)) {
+        if (!transposed) b.source = td_transpose_matrices(graph, b.source);
+        packed = false, transposed = true;
+    }
     bool narrow =
         packed && options->bf16 && TD_MIN(depth, columns) >= NARROW_SIDE && td_kernels_get()->gemm->can_narrow();
     td_value *weights[] = {b.source, NULL};
@@ -124,18 +129,35 @@ static td_value *lower_gemm(const td_node *node, const td_pass_options *options)
     return absorbed ? absorbed : TD_EMIT(graph, "Add", product, addend);
 }
 
-/* Exporters flatten a Gemm's input to a matrix and restore the result; without that, its epilogue can be seen. */
+/* Whether a Reshape may take a size from its input, as a zero asks. A size that is read from a tensor and turns out to
+ * be zero leaves the result empty either way. */
+static bool may_copy_sizes(const td_node *reshape) {
+    const td_tensor *known = td_value_constant(reshape->in[1]);
+    const int64_t *hint = reshape->in[1]->hint;
+    if (td_node_int(reshape, "allowzero")) return false;
+    for (size_t i = 0; (known || hint) && i < td_tensor_count(&reshape->in[1]->type); i++)
+        if ((known ? td_tensor_int(known, i) : hint[i]) == 0 || (!known && hint[i] == TD_SYMBOL_BASE)) return true;
+    return !known && !hint;
+}
+
+/* Exporters flatten a Gemm's input to a matrix and restore the result. Without that, its epilogue can be seen, and the
+ * batch keeps an axis of its own. */
 static td_value *absorb_reshapes(const td_node *restore) {
     td_node *dense = td_made_only_by(restore->in[0], "Dense");
     td_node *flatten = dense && !dense->in[RESIDUAL] ? td_made_by(dense->in[A], "Reshape") : NULL;
-    if (!flatten || flatten->in[0]->type.shape.rank < TD_MAX(1, dense->out->type.shape.rank)) return NULL;
-    td_shape shape = flatten->in[0]->type.shape;
-    const td_shape *flat = &flatten->out->type.shape;
-    if (flat->rank < 1 || !td_dim_same(shape.dims[shape.rank - 1], flat->dims[flat->rank - 1])) return NULL;
-    shape.dims[shape.rank - 1] = td_node_int(dense, "columns");
-    if (!td_shape_same(&shape, &restore->out->type.shape)) return NULL;
-    return td_emit_changed(dense, TD_IN(flatten->in[0], dense->in[B], dense->in[BIAS], NULL, dense->in[FINITE]),
-                           TD_NO_ATTRS);
+    if (!flatten || dense->out->type.shape.rank != 2) return NULL;
+    const td_shape *shape = &flatten->in[0]->type.shape;
+    int64_t depth = td_node_int(dense, "depth");
+    int first = shape->rank - 1;
+    while (first > 1 && td_shape_product(shape, first, shape->rank) != depth) first--;
+    if (first < 1 || td_shape_product(shape, first, shape->rank) != depth ||
+        flatten->out->type.shape.dims[1] != depth || may_copy_sizes(restore))
+        return NULL;
+    td_value *rows = td_merge_axes(restore->graph, flatten->in[0], first, shape->rank);
+    td_value *product =
+        td_emit_changed(dense, TD_IN(rows, dense->in[B], dense->in[BIAS], NULL, dense->in[FINITE]), TD_NO_ATTRS);
+    if (!product || td_shape_same(&product->type.shape, &restore->out->type.shape)) return product;
+    return td_emit_changed(restore, TD_IN(product, restore->in[1]), TD_NO_ATTRS);
 }
 
 static bool has_ranks(const td_node *node, int least, int most) {

@@ -6,7 +6,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,8 @@ def add(name: str, model: str, tolerance: float = oracle.TOLERANCE, **sizes: int
         path, feeds = zoo.path(model), zoo.feeds(model, **sizes)
         with tempfile.TemporaryDirectory() as folder:
             arguments = [str(path), *feed_arguments(feeds, Path(folder))]
-            _check_answers(arguments, oracle.run_reference(path, feeds), Path(folder), tolerance)
+            expected = oracle.run_reference(path, feeds)
+            oracle.assert_outputs_close(answers(arguments, expected, Path(folder)), expected, tolerance)
             for threads in [1] if settings.quick or len(CORES) == 1 else [1, 2]:
                 os.sched_setaffinity(0, CORES[:threads])
                 try:
@@ -62,11 +63,12 @@ def tensord_microseconds(arguments: list[str], seconds: float, threads: int = 1)
     return json.loads(result.stdout)["microseconds"]["p50"]
 
 
-def _check_answers(arguments: list[str], expected: Arrays, folder: Path, tolerance: float) -> None:
-    files = {name: folder / f"output{index}.npy" for index, name in enumerate(expected)}
+def answers(arguments: list[str], names: Iterable[str], folder: Path) -> Arrays:
+    """The outputs of `tensord run ARGUMENTS`."""
+    files = {name: folder / f"output{index}.npy" for index, name in enumerate(names)}
     result = tensord("run", *arguments, *(f"--save={name}={file}" for name, file in files.items()))
     assert result.returncode == 0, result.stderr
-    oracle.assert_outputs_close({name: np.load(file) for name, file in files.items()}, expected, tolerance)
+    return {name: np.load(file) for name, file in files.items()}
 
 
 def _open_peers(path: Path, feeds: Arrays, threads: int) -> dict[str, Callable[[], object]]:

@@ -1,8 +1,5 @@
 """Builds one ONNX model out of many seeded cases, so that they cost one upload and one run between them."""
 
-import json
-from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +8,6 @@ from onnx import helper
 
 from tests.support import oracle
 from tests.support.client import Arrays
-from tests.support.daemon import tensord
 
 
 class Network:
@@ -67,13 +63,6 @@ class Network:
 
     def model(self) -> onnx.ModelProto:
         return oracle.make_model(self.nodes, self.inputs, self.outputs, self.weights, self.opset)
-
-    def planned_ops(self, folder: Path) -> Counter[str]:
-        """How many steps of each op the optimised plan has."""
-        (folder / "model.onnx").write_bytes(self.model().SerializeToString())
-        result = tensord("bench", folder / "model.onnx", "--seconds", "0.001", "--json")
-        assert result.returncode == 0, result.stderr
-        return Counter(step["op"] for step in json.loads(result.stdout)["steps"])
 
     def _name(self, value: Any) -> str:
         if value is None or isinstance(value, str):

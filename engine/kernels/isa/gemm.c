@@ -58,8 +58,9 @@ __attribute__((noinline)) static void run_copied_panel(gemm_strip *strip, td_mat
 
 /* Reducing a tile of dot products costs the same for any depth, and packing the same for any number of rows. */
 static bool suits_dot_products(const td_gemm *gemm) {
-    return !gemm->packed_b && gemm->b.row_stride == 1 && gemm->a.column_stride == 1 && !gemm->a_pointers &&
-           gemm->rows <= DOT_ROWS && gemm->depth >= TD_LANES * gemm->rows;
+    if (gemm->packed_b || gemm->b.row_stride != 1 || gemm->a.column_stride != 1 || gemm->a_pointers) return false;
+    return td_gemm_is_slender(gemm->depth, gemm->columns) ||
+           (gemm->rows <= DOT_ROWS && gemm->depth >= TD_LANES * gemm->rows);
 }
 
 static void run_dot_products(const td_gemm *gemm) {
@@ -169,7 +170,7 @@ static void run(const td_gemm *gemm) {
     else if (gemm->narrow)
         TD_KERNEL(gemm_run_narrow)(gemm);
     else if (suits_dot_products(gemm))
-        run_dot_products(gemm);
+        gemm_by_row_blocks(gemm, DOT_ROWS, run_dot_products);
     else
         gemm_by_row_blocks(gemm, most_block_rows(gemm), run_row_block);
 }

@@ -4,7 +4,7 @@
 
 #include "engine/kernels/isa/gemm_tile.h"
 
-enum { MAX_VECTORS = 8 };
+enum { MAX_VECTORS = WIDE_VECTORS(1) };
 
 typedef vf32 tile_sums[TILE_ROWS][MAX_VECTORS];
 
@@ -29,6 +29,7 @@ TD_INLINE void accumulate(size_t rows, size_t vectors, tile_sums sums, const gem
     const size_t b_step = strip->b_row_stride, a_step = strip->a.column_stride, panel_stride = strip->b_panel_stride;
     const char *upcoming = ahead->next;
     const size_t upcoming_step = ahead->step;
+    size_t gap = ahead->gap;
     size_t tap = 0;
     do {
         const float *a[TILE_ROWS];
@@ -39,13 +40,15 @@ TD_INLINE void accumulate(size_t rows, size_t vectors, tile_sums sums, const gem
                        : strip->a.data + (row + r) * strip->a.row_stride;
         size_t a_index = 0;
         for (size_t pairs = strip->tap_depth / 2; pairs > 0; pairs--) {
+            /* Hiding it stops the compiler from spending a register on each of its multiples. */
+            __asm__("" : "+r"(gap));
             TD_UNROLL
-            for (size_t byte = 0; vectors <= TILE_VECTORS && byte < PANEL_COLUMNS * sizeof(float); byte += CACHE_LINE)
-                __builtin_prefetch(upcoming + byte, 0, 2);
+            for (size_t stream = 0; vectors <= TILE_VECTORS && stream < PREFETCH_STREAMS; stream++)
+                __builtin_prefetch(upcoming + stream / 2 * 2 * gap + stream % 2 * gap, 0, 2);
             upcoming += upcoming_step;
             TD_UNROLL
             for (int half = 0; half < 2; half++, a_index += a_step, b += b_step) {
-                /* Hiding the index stops the compiler from keeping a pointer of its own for every row and step. */
+                /* Likewise, or it would keep a pointer of its own for every row and step. */
                 __asm__("" : "+r"(a_index), "+r"(b));
                 add_outer_product(rows, vectors, sums, a, a_index, b, panel_stride);
             }

@@ -1,4 +1,6 @@
 /* The float32 tiles, and the walk of a strip through them. */
+#include "engine/base/size.h"
+
 #define MULTIPLY_ADD vf32_fma
 #include "engine/kernels/isa/gemm_sums.h"
 
@@ -42,16 +44,21 @@ TD_INLINE void prefetch_rows(const float *matrix, size_t stride, size_t row, siz
     }
 }
 
+static prefetcher start_prefetching(const gemm_strip *strip) {
+    /* Several streams pay only while the product waits on memory. */
+    enum { MOST_WAITING_TILES = 8 };
+    if (strip->upcoming_stride) return (prefetcher){strip->upcoming, strip->upcoming_stride, CACHE_LINE};
+    size_t tile_count = (strip->rows + TILE_ROWS - 1) / TILE_ROWS;
+    size_t steps = tile_count * strip->taps * (strip->tap_depth / 2);
+    if (!strip->upcoming_bytes || !steps) return (prefetcher){(const char *)strip->b, 0, 0};
+    if (tile_count > MOST_WAITING_TILES)
+        return (prefetcher){strip->upcoming, td_divide_up(strip->upcoming_bytes, steps), CACHE_LINE};
+    size_t gap = strip->upcoming_bytes / PREFETCH_STREAMS;
+    return (prefetcher){strip->upcoming, TD_MIN(td_divide_up(gap, steps), CACHE_LINE), gap};
+}
+
 void TD_KERNEL(gemm_run_tiles)(const gemm_strip *strip, tile_function *const by_height[TILE_ROWS]) {
-    prefetcher ahead = {(const char *)strip->b, 0};
-    if (strip->upcoming_stride) {
-        ahead = (prefetcher){strip->upcoming, strip->upcoming_stride};
-    } else if (strip->upcoming_bytes) {
-        const size_t most = PANEL_COLUMNS * sizeof(float);
-        size_t steps = (strip->rows + TILE_ROWS - 1) / TILE_ROWS * strip->taps * (strip->tap_depth / 2);
-        size_t step = steps ? (strip->upcoming_bytes + steps - 1) / steps : 0;
-        ahead = (prefetcher){strip->upcoming, step < most ? step : most};
-    }
+    prefetcher ahead = start_prefetching(strip);
     for (size_t row = 0, height; row < strip->rows; row += height) {
         /* The last two tiles share their rows evenly: a tile of one or two rows would wait on its own sums. */
         size_t left = strip->rows - row;

@@ -9,8 +9,8 @@
 #define TILE_VECTORS ((size_t)TD_REGISTERS / 8)
 #define PANEL_COLUMNS (TILE_VECTORS * TD_LANES)
 
-/* One or two rows need this many vectors to hide the latency of a multiply-add, so they span several panels. */
-#define WIDE_VECTORS(rows) ((rows) == 1 ? (size_t)8 : 2 * TILE_VECTORS)
+/* One or two rows span several panels, to hide the latency of a multiply-add and to read B in several streams. */
+#define WIDE_VECTORS(rows) (((rows) == 1 ? 4 : 2) * TILE_VECTORS)
 #define WIDE_ROWS ((size_t)2)
 #define DOT_ROWS ((size_t)48)
 
@@ -44,10 +44,13 @@ typedef struct {
 
 enum { CACHE_LINE = 64 };
 
-/* Walks through the upcoming part of B, so slowly that the strip's last tile reaches its end. */
+/* Walks through the upcoming part of B, so slowly that the strip's last tile reaches its end. It does so in several
+ * places `gap` bytes apart, since memory serves a core faster in several streams than in one. */
+#define PREFETCH_STREAMS TILE_VECTORS
+
 typedef struct {
     const char *next;
-    size_t step;
+    size_t step, gap;
 } prefetcher;
 
 typedef void tile_function(const gemm_strip *strip, size_t row, prefetcher *ahead);

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import oracle, zoo
 from tests.support.network import Network
+from tests.support.plans import planned_ops
 
 
 def conv(net, x, inputs, outputs, size=1, group=1, **attributes):
@@ -73,7 +74,7 @@ def test_random_networks(check_onnx):
     check_onnx(net.model(), net.feeds)
 
 
-def test_a_channels_last_model_runs_with_no_transpose(check_onnx, tmp_path):
+def test_a_channels_last_model_runs_with_no_transpose(check_onnx):
     net = Network()
 
     def wrapped(layer, x):
@@ -86,7 +87,7 @@ def test_a_channels_last_model_runs_with_no_transpose(check_onnx, tmp_path):
     x = relu6(net, wrapped(lambda y: conv(net, y, 16, 16, 3, 16), x))
     net.fetch(wrapped(lambda y: conv(net, y, 16, 4), x))
     check_onnx(net.model(), net.feeds)
-    assert net.planned_ops(tmp_path) == {"PackedConv": 1, "MaxPool": 1, "SeparableConv": 1}
+    assert planned_ops(net.model(), net.feeds) == {"PackedConv": 1, "MaxPool": 1, "SeparableConv": 1}
 
 
 def check_served(serve, name, **sizes):

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import oracle, zoo
 from tests.support.network import Network
+from tests.support.plans import planned_ops
 
 MICROSOFT = {"domain": "com.microsoft"}
 # Pairs of dtypes for an input and its weights.
@@ -150,7 +151,7 @@ def test_matmul_nbits(check_onnx):
 
 
 @pytest.mark.kernels
-def test_a_qdq_network_runs_on_bytes(check_rounded, tmp_path):
+def test_a_qdq_network_runs_on_bytes(check_rounded):
     net = Network()
 
     def through_bytes(x, scale, zero=0):
@@ -169,7 +170,7 @@ def test_a_qdq_network_runs_on_bytes(check_rounded, tmp_path):
     x = net.Gemm(through_bytes(net.Flatten(x), 0.0437), matrix, net.normal(30), transB=1)
     net.fetch(net.QuantizeLinear(x, np.float32(0.1), np.int8(0)))
     check_rounded(net)
-    assert net.planned_ops(tmp_path) == {
+    assert planned_ops(net.model(), net.feeds) == {
         "QuantizeLinear": 1,
         "IntegerConv": 3,
         "MaxPool": 1,

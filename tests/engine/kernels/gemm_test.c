@@ -105,7 +105,7 @@ Test(gemm, every_tile_shape_matches_a_plain_loop) {
 Test(gemm, products_that_span_several_blocks_match_a_plain_loop) {
     EACH_INSTRUCTION_SET(kernels) {
         for (int round = 0; round < 6; round++) {
-            check_random(kernels, random_between(1, 4), random_between(100, 200), random_between(500, 1100), 2);
+            check_random(kernels, random_between(1, 4), random_between(200, 300), random_between(500, 1100), 2);
             check_random(kernels, random_between(5, 20), random_between(1, 40), random_between(100, 300), 9);
             check_random(kernels, random_between(150, 400), random_between(1, 20), random_between(200, 300), 2);
         }
@@ -184,7 +184,7 @@ static void check_rows_alone(const td_kernels *kernels, const td_gemm *gemm) {
 Test(gemm, a_row_is_the_same_alone_and_in_a_batch) {
     enum { ROWS = 15, DEPTH = 900, COUNT = ROWS * DEPTH };
     EACH_INSTRUCTION_SET(kernels) {
-        td_gemm gemm = random_product(ROWS, 147, DEPTH);
+        td_gemm gemm = random_product(ROWS, 275, DEPTH);
         float *a = guard_floats(COUNT);
         /* From all zeros in the first row to none in the last. */
         for (size_t i = 0; i < COUNT; i++) a[i] = random_between(1, ROWS - 1) > i / DEPTH ? 0 : a[i];
@@ -195,6 +195,12 @@ Test(gemm, a_row_is_the_same_alone_and_in_a_batch) {
         check_rows_alone(kernels, &gemm);
         if (kernels->gemm->can_narrow()) use_narrow(kernels, &gemm);
         check_rows_alone(kernels, &gemm);
+
+        td_gemm slender = random_product(70, 5, 300);
+        slender.a = (td_matrix){guard_floats(slender.rows * slender.depth), slender.depth, 1};
+        slender.b = (td_matrix){a, 1, slender.depth};
+        slender.epilogue.residual = NULL;
+        check_rows_alone(kernels, &slender);
         guard_release_all();
     }
 }

@@ -13,8 +13,8 @@ import numpy as np
 
 from tests.support import zoo
 from tests.support.client import Arrays
+from tests.support.zoo.pytorch import Axes, export_module
 
-Axes = dict[str, dict[int, str]]
 TEXT_AXES = {"input_ids": {0: "batch", 1: "tokens"}, "attention_mask": {0: "batch", 1: "tokens"}}
 DECODER_AXES = {"decoder_input_ids": {0: "batch", 1: "decoded"}}
 IMAGE_AXES = {"pixel_values": {0: "batch"}}
@@ -121,26 +121,13 @@ def load(export: Export) -> Any:
 
 
 def write(export: Export, dynamo: bool, target: Path) -> None:
-    import torch
-
     sample = export.sample(np.random.default_rng(0), batch=2, length=12)
 
-    class Wrapper(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = load(export)
+    def forward(model: Any, *inputs: Any) -> Any:
+        results = model(**dict(zip(sample, inputs, strict=True)), **export.options)
+        return tuple(results[name] for name in export.outputs)
 
-        def forward(self, *inputs: Any) -> Any:
-            results = self.model(**dict(zip(sample, inputs, strict=True)), **export.options)
-            return tuple(results[name] for name in export.outputs)
-
-    options: dict[str, Any] = {"dynamic_axes": export.axes, "opset_version": 17}
-    if dynamo:
-        shapes = tuple(dict.fromkeys(export.axes[name], torch.export.Dim.AUTO) for name in sample)
-        options = {"dynamic_shapes": (shapes,), "external_data": False, "verbose": False}
-    inputs = tuple(torch.from_numpy(value) for value in sample.values())
-    names = {"input_names": list(sample), "output_names": list(export.outputs)}
-    torch.onnx.export(Wrapper().eval(), inputs, target, dynamo=dynamo, **names, **options)
+    export_module(load(export), forward, sample, export.axes, target, dynamo, list(export.outputs))
 
 
 def names(exports: dict[str, Export]) -> list[str]:

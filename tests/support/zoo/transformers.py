@@ -1,7 +1,6 @@
 """Transformers as PyTorch's two exporters write them: pretrained ones to time, and tiny ones with seeded weights."""
 
 import functools
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,31 +8,7 @@ import numpy as np
 
 from tests.support import zoo
 from tests.support.client import Arrays
-
-Axes = dict[str, dict[int, str]]
-Forward = Callable[..., Any]
-
-
-def export(module: Any, forward: Forward, sample: Arrays, axes: Axes, target: Path, dynamo: bool = False) -> None:
-    """Saves forward(module, *inputs), with the named axes of the inputs left open."""
-    import torch
-
-    class Wrapper(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.module = module
-
-        def forward(self, *inputs: Any) -> Any:
-            return forward(self.module, *inputs)
-
-    open_axes = tuple(dict.fromkeys(axes.get(name, {}), torch.export.Dim.DYNAMIC) for name in sample)
-    options: dict[str, Any] = (
-        {"dynamic_shapes": (open_axes,), "external_data": False, "verbose": False}
-        if dynamo
-        else {"dynamic_axes": axes, "opset_version": 17}
-    )
-    inputs = tuple(torch.from_numpy(value) for value in sample.values())
-    torch.onnx.export(Wrapper().eval(), inputs, target, input_names=list(sample), dynamo=dynamo, **options)
+from tests.support.zoo.pytorch import Axes, Forward, export_module
 
 
 def step(layers: int, heads: int, size: int) -> zoo.Sampler:
@@ -67,20 +42,14 @@ def export_decoder(model: Any, sampler: zoo.Sampler, target: Path, dynamo: bool 
     sample = sampler(np.random.default_rng(0), batch=2, tokens=3, past=5)
     axes: Axes = {name: {0: "batch", 2: "past"} for name in sample}
     axes |= {"input_ids": {0: "batch", 1: "tokens"}, "attention_mask": {0: "batch", 1: "total"}}
-    export(model, decode, sample, axes, target, dynamo)
+    export_module(model, decode, sample, axes, target, dynamo)
 
 
 def encode(model: Any, *inputs: Any) -> Any:
     return model(*inputs).last_hidden_state
 
 
-def export_batched(model: Any, sampler: zoo.Sampler, target: Path, dynamo: bool = False) -> None:
-    sample = sampler(np.random.default_rng(0), batch=2)
-    export(model, encode, sample, {name: {0: "batch"} for name in sample}, target, dynamo)
-
-
 GPT2_STEP = step(layers=6, heads=12, size=64)
-PICTURE = zoo.normal_input("pixel_values", 3, 224, 224)
 SPECTROGRAM = zoo.normal_input("input_features", 80, 3000)
 
 
@@ -91,19 +60,13 @@ def distilgpt2(target: Path) -> None:
     export_decoder(transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2"), GPT2_STEP, target)
 
 
-@zoo.model("vit", PICTURE)
-def vit(target: Path) -> None:
-    import transformers
-
-    model = transformers.AutoModel.from_pretrained("google/vit-base-patch16-224", add_pooling_layer=False)
-    export_batched(model, PICTURE, target)
-
-
 @zoo.model("whisper-encoder", SPECTROGRAM)
 def whisper_encoder(target: Path) -> None:
     import transformers
 
-    export_batched(transformers.AutoModel.from_pretrained("openai/whisper-tiny").encoder, SPECTROGRAM, target)
+    encoder = transformers.AutoModel.from_pretrained("openai/whisper-tiny").encoder
+    sample = SPECTROGRAM(np.random.default_rng(0), batch=2)
+    export_module(encoder, encode, sample, {"input_features": {0: "batch"}}, target)
 
 
 def padded_words(random: np.random.Generator, batch: int = 1, tokens: int = 7) -> Arrays:
@@ -148,7 +111,7 @@ def tiny(family: str, attention: str, dynamo: bool, target: Path) -> None:
         config = transformers.AutoConfig.for_model(family, **sizes, d_ff=80, d_kv=12)
         model = transformers.AutoModelForTextEncoding.from_config(config, attn_implementation=attention)
     sample = sampler(np.random.default_rng(0), batch=2)
-    export(model, forward, sample, {name: {0: "batch", 1: "tokens"} for name in sample}, target, dynamo)
+    export_module(model, forward, sample, {name: {0: "batch", 1: "tokens"} for name in sample}, target, dynamo)
 
 
 TINY = {
