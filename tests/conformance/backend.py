@@ -39,16 +39,12 @@ DEPARTURES = [
         "The expected values are draws from NumPy's generator.",
     ),
     Departure(
-        r"test_qlinearmatmul_\dD_int8_.*",
-        "The expected values wrap round. tensord saturates, as the specification says and ONNX Runtime does.",
+        r"test_resize_downsample_scales_(linear|cubic)_align_corners",
+        "The corners of the output fall on those of the input, as in ONNX Runtime and PyTorch.",
     ),
     Departure(
-        r"test_resize_downsample_scales_(cubic|linear)_align_corners",
-        "tensord aligns the corners of the output that it returns, as ONNX Runtime does, and not of a fractional size.",
-    ),
-    Departure(
-        r"test_maxunpool_export_with_output_shape",
-        "tensord counts the indices through output_shape, as MaxPool made them and ONNX Runtime does.",
+        r"test_dft_inverse(_opset19)?",
+        "The expected values hold rounding errors of 2e-7 where the exact result, and tensord's, is 0.",
     ),
 ]
 

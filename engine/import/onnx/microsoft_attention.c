@@ -37,9 +37,7 @@ static int64_t take_heads(td_onnx_call *call, const char *name) {
 static td_value *to_heads(td_graph *graph, td_value *x, int64_t heads) {
     if (x && x->type.shape.rank == 4) return x;
     if (!has_rank(graph, x = with_rank_three(graph, x), 3, "query, key or value")) return NULL;
-    td_value *count = TD_INT_VECTOR(graph, heads);
-    td_value *sizes = td_join(graph, TD_IN(count, td_div(graph, td_sizes_of(graph, x, 2, 3), count)), 0);
-    return td_swap_axes(graph, td_replace_axes(graph, x, 2, 3, sizes), 1, TIME_AXIS);
+    return td_swap_axes(graph, td_split_heads(graph, x, heads), 1, TIME_AXIS);
 }
 
 /* Sets the first output, and gives the keys and values with the past ones before them. */

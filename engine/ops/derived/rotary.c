@@ -14,18 +14,17 @@ static void rotary_expand(td_expansion *e) {
     td_graph *graph = e->graph;
     td_value *x = e->in[X];
     int rank = x->type.shape.rank;
-    int64_t size = rank == 4                           ? x->type.shape.dims[3]
-                   : rank == 3 && attrs->num_heads > 0 ? x->type.shape.dims[2] / attrs->num_heads
-                                                       : 0;
+    if (rank == 3 && attrs->num_heads > 0) x = td_split_heads(graph, x, attrs->num_heads);
+    if (!x) return;
+    int64_t size = x->type.shape.rank == 4 ? x->type.shape.dims[3] : 0;
     int64_t turned = attrs->rotary_embedding_dim ? attrs->rotary_embedding_dim : size, half = turned / 2;
-    if (turned < 2 || turned % 2 || turned > size) {
+    if (turned < 2 || turned % 2 || (td_dim_known(size) && turned > size)) {
         td_graph_fail(graph, TD_INVALID,
-                      "RotaryEmbedding needs heads of a known size, of which an even part is turned, but got shape %s",
-                      TD_SHAPE_TEXT(&x->type.shape));
+                      "RotaryEmbedding needs to know an even part of each head to turn, but got shape %s",
+                      TD_SHAPE_TEXT(&e->in[X]->type.shape));
         return;
     }
-    if (rank == 3) x = td_replace_axes(graph, x, 2, 3, TD_INT_VECTOR(graph, attrs->num_heads, size));
-    td_value *part = turned < size ? td_part(graph, x, 3, 0, turned) : x, *tables[2];
+    td_value *part = turned != size ? td_part(graph, x, 3, 0, turned) : x, *tables[2];
     part = td_replace_axes(graph, part, 3, 4,
                            attrs->interleaved ? TD_INT_VECTOR(graph, half, 2) : TD_INT_VECTOR(graph, 2, half));
     int64_t pair_axis = attrs->interleaved ? 4 : 3;
@@ -40,7 +39,7 @@ static void rotary_expand(td_expansion *e) {
     td_value *sines = td_join(graph, TD_IN(TD_EMIT(graph, "Neg", tables[1]), tables[1]), pair_axis);
     td_value *y =
         td_merge_axes(graph, td_add(graph, td_mul(graph, part, tables[0]), td_mul(graph, swapped, sines)), 3, 5);
-    if (turned < size) y = td_join(graph, TD_IN(y, td_part(graph, x, 3, turned, size)), 3);
+    if (turned != size) y = td_join(graph, TD_IN(y, td_part(graph, x, 3, turned, INT64_MAX)), 3);
     e->out[0] = rank == 3 ? td_merge_axes(graph, y, 2, 4) : y;
 }
 

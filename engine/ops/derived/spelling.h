@@ -26,6 +26,13 @@ static inline td_value *td_lay_along(td_graph *graph, td_value *vector, int axis
     return vector;
 }
 
+/* [batch, time, heads * size] becomes [batch, time, heads, size]. */
+static inline td_value *td_split_heads(td_graph *graph, td_value *x, int64_t heads) {
+    td_value *count = TD_INT_VECTOR(graph, heads);
+    return td_replace_axes(graph, x, 2, 3,
+                           td_join(graph, TD_IN(count, td_div(graph, td_sizes_of(graph, x, 2, 3), count)), 0));
+}
+
 /* Resolves an axis of `x`, whose rank must be known. */
 static inline bool td_axis_of(td_graph *graph, const td_value *x, int64_t axis, int *resolved) {
     td_error err;

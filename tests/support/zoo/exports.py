@@ -5,7 +5,7 @@ PRETRAINED come from huggingface.co. ARCHITECTURES are small, with seeded random
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ class Export:
     axes: Axes
     outputs: tuple[str, ...] = ("logits",)
     options: dict[str, Any] = field(default_factory=dict)
+    eager: bool = False  # the newer exporter fails on this model's fused attention
 
 
 def text(random: np.random.Generator, batch: int = 1, length: int = 32) -> Arrays:
@@ -51,6 +52,12 @@ def fixed(name: str, *dims: int) -> zoo.Sampler:
     return lambda random, batch=1, length=0: zoo.normal_input(name, *dims)(random, batch)
 
 
+def transcribing(random: np.random.Generator, batch: int = 1, length: int = 32) -> Arrays:
+    """The TorchScript exporter fails on what the decoder does when it is given no mask."""
+    feeds = decoding(fixed("input_features", 80, 3000))(random, batch, length)
+    return {**feeds, "decoder_attention_mask": np.ones_like(feeds["decoder_input_ids"])}
+
+
 def sound(random: np.random.Generator, batch: int = 1, length: int = 32) -> Arrays:
     return {"input_values": random.standard_normal((batch, 500 * length), dtype=np.float32)}
 
@@ -64,7 +71,7 @@ def vision(kind: str, source: str | dict[str, Any], size: int, *outputs: str) ->
 
 
 PRETRAINED = {
-    "vit": vision("ViTForImageClassification", "google/vit-base-patch16-224", 224),
+    "vit-classifier": vision("ViTForImageClassification", "google/vit-base-patch16-224", 224),
     "distilbert": language("DistilBertModel", "distilbert/distilbert-base-uncased", "last_hidden_state"),
     "cross-encoder": language("BertForSequenceClassification", "cross-encoder/ms-marco-MiniLM-L6-v2"),
     "gpt2": language("GPT2LMHeadModel", "openai-community/gpt2", use_cache=False),
@@ -74,12 +81,13 @@ PRETRAINED = {
         decoding(text),
         TEXT_AXES | DECODER_AXES,
         options={"use_cache": False},
+        eager=True,
     ),
     "whisper-tiny": Export(
         "WhisperForConditionalGeneration",
         "openai/whisper-tiny",
-        decoding(fixed("input_features", 80, 3000)),
-        {"input_features": {0: "batch"}} | DECODER_AXES,
+        transcribing,
+        {"input_features": {0: "batch"}, "decoder_attention_mask": {0: "batch", 1: "decoded"}} | DECODER_AXES,
         options={"use_cache": False},
     ),
     "detr": vision("DetrForObjectDetection", "facebook/detr-resnet-50", 320, "logits", "pred_boxes"),
@@ -98,7 +106,10 @@ ARCHITECTURES = {
     ),
     "mpnet": language("MPNetModel", SMALL_TEXT, HIDDEN),
     "convbert": language("ConvBertModel", {**SMALL_TEXT, "embedding_size": 64}, HIDDEN),
-    "swin": vision("SwinModel", {"image_size": 56, "embed_dim": 24, "depths": [2, 2], "num_heads": [2, 4]}, 56, HIDDEN),
+    "swin": replace(
+        vision("SwinModel", {"image_size": 56, "embed_dim": 24, "depths": [2, 2], "num_heads": [2, 4]}, 56, HIDDEN),
+        eager=True,
+    ),
     "convnext": vision("ConvNextV2Model", {"hidden_sizes": [16, 32, 64, 128], "depths": [1, 1, 2, 1]}, 96, HIDDEN),
     "segformer": vision("SegformerForSemanticSegmentation", {"depths": [1, 1, 1, 1], "decoder_hidden_size": 32}, 128),
     "mobilevit": vision("MobileViTModel", {"image_size": 128, "hidden_sizes": [64, 80, 96]}, 128, HIDDEN),
@@ -114,10 +125,19 @@ def load(export: Export) -> Any:
     import transformers
 
     kind = getattr(transformers, export.kind)
+    attention = {"attn_implementation": "eager"} if export.eager else {}
     if isinstance(export.source, str):
-        return kind.from_pretrained(export.source, dtype=torch.float32)
+        return kind.from_pretrained(export.source, dtype=torch.float32, **attention)
     torch.manual_seed(0)
-    return kind(kind.config_class(**export.source))
+    network = kind(kind.config_class(**export.source, **attention))
+    # With BatchNorm's default statistics, activations shrink to nothing and any output would pass for right.
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = None
+    with torch.no_grad():
+        sample = export.sample(np.random.default_rng(1), batch=4)
+        network.train()(**{name: torch.from_numpy(value) for name, value in sample.items()})
+    return network
 
 
 def write(export: Export, dynamo: bool, target: Path) -> None:
@@ -138,6 +158,23 @@ for full_name in names(PRETRAINED | ARCHITECTURES):
     chosen = (PRETRAINED | ARCHITECTURES)[full_name.removesuffix("-dynamo")]
     maker: Callable[[Path], None] = functools.partial(write, chosen, full_name.endswith("-dynamo"))
     zoo.model(full_name, chosen.sample)(maker)
+
+
+# What ONNX Runtime's transformer optimiser makes of an export, as in Hugging Face's O1 to O3 files.
+OPTIMISED = {
+    f"{name}-optimised": (name, kind)
+    for name, kind in [("cross-encoder", "bert"), ("llama", "gpt2"), ("gpt-neox", "gpt_neox"), ("swin", "swin")]
+}
+
+
+def optimise(name: str, kind: str, target: Path) -> None:
+    from onnxruntime.transformers import optimizer
+
+    optimizer.optimize_model(str(zoo.path(name)), kind, opt_level=2).save_model_to_file(str(target))
+
+
+for full_name, (base, model_kind) in OPTIMISED.items():
+    zoo.model(full_name, (PRETRAINED | ARCHITECTURES)[base].sample)(functools.partial(optimise, base, model_kind))
 
 
 def phonemes(random: np.random.Generator, batch: int = 1, length: int = 32) -> Arrays:
