@@ -69,7 +69,7 @@ def test_piper_voice(serve):
 @pytest.mark.full
 @pytest.mark.parametrize("name", exports.OPTIMISED)
 def test_optimised_export(serve, name):
-    check_model(serve, name, [{"batch": 1, "length": 9}, {"batch": 3, "length": 37}])
+    check_model(serve, f"{name}-optimised", [{"batch": 1, "length": 9}, {"batch": 3, "length": 37}])
 
 
 @pytest.mark.full

@@ -66,7 +66,8 @@ class Pipeline:
 SCALER, LOGISTIC = step("preprocessing.StandardScaler"), step("linear_model.LogisticRegression")
 PIPELINES = {
     "logistic": Pipeline([step("impute.SimpleImputer"), SCALER, step("decomposition.PCA"), LOGISTIC], 3, gapped),
-    "ridge": Pipeline([step("preprocessing.PolynomialFeatures"), step("linear_model.Ridge")], 0, doubles),
+    "ridge": Pipeline([step("preprocessing.PolynomialFeatures"), step("linear_model.Ridge")], 0),
+    "doubles": Pipeline([SCALER, step("linear_model.LinearRegression")], 0, doubles),
     "binned-sgd": Pipeline(
         [step("preprocessing.KBinsDiscretizer", encode="onehot-dense"), step("linear_model.SGDClassifier")], 2
     ),

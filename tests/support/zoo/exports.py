@@ -14,6 +14,7 @@ import numpy as np
 from tests.support import zoo
 from tests.support.client import Arrays
 from tests.support.zoo.pytorch import Axes, export_module
+from tests.support.zoo.text import sentences
 
 TEXT_AXES = {"input_ids": {0: "batch", 1: "tokens"}, "attention_mask": {0: "batch", 1: "tokens"}}
 DECODER_AXES = {"decoder_input_ids": {0: "batch", 1: "decoded"}}
@@ -160,21 +161,33 @@ for full_name in names(PRETRAINED | ARCHITECTURES):
     zoo.model(full_name, chosen.sample)(maker)
 
 
-# What ONNX Runtime's transformer optimiser makes of an export, as in Hugging Face's O1 to O3 files.
-OPTIMISED = {
-    f"{name}-optimised": (name, kind)
-    for name, kind in [("cross-encoder", "bert"), ("llama", "gpt2"), ("gpt-neox", "gpt_neox"), ("swin", "swin")]
-}
-
-
 def optimise(name: str, kind: str, target: Path) -> None:
+    """As in Hugging Face's O1 to O3 files."""
     from onnxruntime.transformers import optimizer
 
     optimizer.optimize_model(str(zoo.path(name)), kind, opt_level=2).save_model_to_file(str(target))
 
 
-for full_name, (base, model_kind) in OPTIMISED.items():
-    zoo.model(full_name, (PRETRAINED | ARCHITECTURES)[base].sample)(functools.partial(optimise, base, model_kind))
+def bert_text(random: np.random.Generator, batch: int = 1, length: int = 32) -> Arrays:
+    return sentences(random, batch, length)
+
+
+OPTIMISED = {
+    "minilm": ("bert", bert_text),
+    "cross-encoder": ("bert", text),
+    "llama": ("gpt2", text),
+    "swin": ("swin", ARCHITECTURES["swin"].sample),
+}
+for base, (model_kind, sampler) in OPTIMISED.items():
+    zoo.model(f"{base}-optimised", sampler)(functools.partial(optimise, base, model_kind))
+
+
+@zoo.model("minilm-optimised-int8", bert_text)
+def minilm_optimised_int8(target: Path) -> None:
+    from onnx import TensorProto
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(zoo.path("minilm-optimised"), target, extra_options={"DefaultTensorType": TensorProto.FLOAT})
 
 
 def phonemes(random: np.random.Generator, batch: int = 1, length: int = 32) -> Arrays:
