@@ -2,13 +2,7 @@
 #include "engine/base/log.h"
 #include "engine/scope/tree.h"
 
-#include <uv.h>
-
-enum {
-    SWEEP_MS = 1000,
-    COLLECT_MS = 60000,
-    GROUP_BYTES = 64 << 20, /* a group closes past this, so that small commits do not wait for many large ones */
-};
+enum { SWEEP_MS = 1000, COLLECT_MS = 60000 };
 
 void td_keeper_queue(td_scopes *scopes, td_link *queue, td_link *link) {
     td_list_append(queue, link);
@@ -16,60 +10,16 @@ void td_keeper_queue(td_scopes *scopes, td_link *queue, td_link *link) {
     scopes->sleeping = false;
 }
 
-static size_t take_transactions(td_scopes *scopes, td_link *queue, td_transaction **taken, size_t most) {
-    size_t count = 0, bytes = 0;
-    pthread_mutex_lock(&scopes->lock);
-    while (count < most && bytes < GROUP_BYTES && !td_list_empty(queue)) {
-        td_transaction *t = taken[count++] = TD_CONTAINER_OF(queue->next, td_transaction, link);
-        td_list_remove(&t->link);
-        t->may_withdraw = false;
-        bytes +=
-            td_table_bytes(t->change.after) - TD_MIN(td_table_bytes(t->change.before), td_table_bytes(t->change.after));
-    }
-    pthread_mutex_unlock(&scopes->lock);
-    return count;
-}
-
-static void conclude(td_scopes *scopes, td_transaction *t, td_link *resumed) {
-    td_change_outcome outcome = t->change.outcome;
-    scopes->statistics.commits += outcome == TD_CHANGE_STORED;
-    scopes->statistics.failed_commits += outcome == TD_CHANGE_FAILED;
-    scopes->statistics.overtaken_commits += outcome == TD_CHANGE_OVERTAKEN;
-    if (outcome == TD_CHANGE_STORED) td_scope_publish(t);
-    t->change.before = NULL; /* it goes with the snapshot */
-    if (outcome == TD_CHANGE_OVERTAKEN || (outcome == TD_CHANGE_STORED && t->starts_over)) {
-        td_list_append(&scopes->lookups, &t->link);
-        return;
-    }
-    t->status = outcome == TD_CHANGE_STORED ? TD_VISIT_COMMITTED : TD_VISIT_FAILED;
-    td_list_append(resumed, &t->link);
-}
-
-static void commit_group(td_scopes *scopes) {
-    td_transaction *group[TD_MAX_GROUP];
-    td_change *changes[TD_MAX_GROUP];
-    size_t count = take_transactions(scopes, &scopes->commits, group, TD_MAX_GROUP);
-    if (!count) return;
-    for (size_t i = 0; i < count; i++) changes[i] = &group[i]->change;
-    uint64_t start = uv_hrtime();
-    td_store_commit(scopes->store, changes, count);
-    uint64_t took = uv_hrtime() - start;
-
-    td_link resumed;
-    td_list_init(&resumed);
-    pthread_mutex_lock(&scopes->lock);
-    scopes->statistics.groups++;
-    scopes->statistics.commit_nanoseconds += took;
-    for (int deletions = 0; deletions < 2; deletions++) /* in the store's order */
-        for (size_t i = 0; i < count; i++)
-            if (td_change_deletes(&group[i]->change) == deletions) conclude(scopes, group[i], &resumed);
-    pthread_mutex_unlock(&scopes->lock);
-    td_transactions_resume(&resumed);
-}
-
 static void answer_lookups(td_scopes *scopes) {
     td_transaction *batch[TD_MAX_REFRESH];
-    size_t count = take_transactions(scopes, &scopes->lookups, batch, TD_MAX_REFRESH);
+    size_t count = 0;
+    pthread_mutex_lock(&scopes->lock);
+    while (count < TD_MAX_REFRESH && !td_list_empty(&scopes->lookups)) {
+        td_transaction *t = batch[count++] = TD_CONTAINER_OF(scopes->lookups.next, td_transaction, link);
+        td_list_remove(&t->link);
+        t->may_withdraw = false;
+    }
+    pthread_mutex_unlock(&scopes->lock);
     if (!count) return;
     td_refresh(scopes, batch, count);
     td_link resumed;
@@ -130,7 +80,7 @@ void *td_keeper_main(void *argument) {
     int64_t now = td_scopes_now();
     housekeeping house = {now + SWEEP_MS, now + COLLECT_MS};
     while (wait_for_work(scopes, house.next_sweep - td_scopes_now())) {
-        commit_group(scopes);
+        td_commit_group(scopes);
         answer_lookups(scopes);
         run_errand(scopes);
         td_scopes_evict(scopes);

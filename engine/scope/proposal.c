@@ -30,6 +30,15 @@ static bool check_parent(const td_snapshot *parent, const td_proposal *proposal,
     return check_lifetime(td_earlier_expiry(parent->inherited_ttl, parent->row.ttl), proposal->ttl, err);
 }
 
+static bool changes_anything(const td_transaction *t, const td_proposal *proposal) {
+    return t->writes &&
+           (proposal->kind != TD_CHANGE_UPDATE || (proposal->edits && proposal->edits->count) || t->key.size);
+}
+
+int64_t td_transaction_next_version(const td_transaction *t, const td_proposal *proposal) {
+    return proposal->kind == TD_CHANGE_CREATE ? 1 : t->own.row.version + changes_anything(t, proposal);
+}
+
 /* All of it but a new scope's uid. */
 static bool make_change(td_transaction *t, const td_proposal *proposal, bool durable) {
     bool creates = proposal->kind == TD_CHANGE_CREATE;
@@ -44,7 +53,7 @@ static bool make_change(td_transaction *t, const td_proposal *proposal, bool dur
         change->row.ttl = t->is_sequence && !proposal->ttl ? t->scopes->options.sequence_idle_ms : proposal->ttl;
         change->row.expires = change->row.ttl ? td_scopes_now() + change->row.ttl : 0;
     }
-    change->row.version++;
+    change->row.version = td_transaction_next_version(t, proposal);
 
     td_edits *edits = proposal->edits ? proposal->edits : &(td_edits){0};
     td_table *after;
@@ -142,22 +151,26 @@ static td_visit_status submit(td_transaction *t, bool durable) {
     return TD_VISIT_WAITING;
 }
 
-static bool changes_anything(const td_transaction *t, const td_proposal *proposal) {
-    return t->writes &&
-           (proposal->kind != TD_CHANGE_UPDATE || (proposal->edits && proposal->edits->count) || t->key.size);
-}
-
-int64_t td_transaction_next_version(const td_transaction *t, const td_proposal *proposal) {
-    return proposal->kind == TD_CHANGE_CREATE ? 1 : t->own.row.version + changes_anything(t, proposal);
+/* Only a change that no quota can refuse is built on. */
+static void relay(td_transaction *t, td_link *resumed) {
+    if (!t->relays || td_table_bytes(t->change.after) > td_table_bytes(t->change.before)) return;
+    t->scope->tip = t;
+    t->scope->turn_taken = t->has_turn = false;
+    td_scope_offer_turn(t->scope, resumed);
 }
 
 td_visit_status td_transaction_commit(td_transaction *t, const td_proposal *proposal) {
     td_scopes *scopes = t->scopes;
-    if (!changes_anything(t, proposal)) return TD_VISIT_COMMITTED;
+    /* A follower's answer shows the changes before it, so even with none of its own it waits for the store. */
+    if (!changes_anything(t, proposal) && !t->follows) return TD_VISIT_COMMITTED;
     bool durable = proposal->kind == TD_CHANGE_CREATE ? proposal->durable : td_row_durable(&t->own.row);
     if (!make_change(t, proposal, durable)) return TD_VISIT_FAILED;
+    td_link resumed;
+    td_list_init(&resumed);
     pthread_mutex_lock(&scopes->lock);
-    td_visit_status status = submit(t, durable);
+    td_visit_status status = t->breaks == t->scope->breaks ? submit(t, durable) : td_transaction_settle(t);
+    if (status == TD_VISIT_WAITING) relay(t, &resumed);
     pthread_mutex_unlock(&scopes->lock);
+    td_transactions_resume(&resumed);
     return status;
 }

@@ -3,8 +3,9 @@
 
 typedef enum {
     TD_VISIT_WAITING,
-    /* The snapshot is there: run. A commit gives this when another replica wrote first: nothing was stored and the
-     * visit has a new snapshot, so release the results, and plan, run, render and commit again. */
+    /* The snapshot is there: run. A commit gives this when its snapshot no longer holds, as after another replica's
+     * write: nothing was stored and the visit has a new snapshot, so release the results, and plan, run, render and
+     * commit again. */
     TD_VISIT_READY,
     TD_VISIT_COMMITTED,
     TD_VISIT_REPLAYED, /* the idempotency key is known: do not run, and answer with the first reply */

@@ -26,9 +26,20 @@ static bool check_version(const td_transaction *t) {
                    TD_SLICE_ARGS(checked->row.id), checked->row.version, t->expected_version);
 }
 
+static void follow_tip(td_transaction *t) {
+    const td_transaction *tip = t->scope->tip;
+    t->breaks = t->scope->breaks;
+    t->follows = t->has_turn && tip && t->own.depth;
+    if (!t->follows) return;
+    td_table_release(t->own.levels[0].table);
+    t->own.levels[0].table = td_table_retain(tip->change.after);
+    t->own.row = tip->change.row;
+}
+
 td_visit_status td_transaction_settle(td_transaction *t) {
     if ((t->base_scope && !take(t, &t->base, t->base_scope, false)) || !take(t, &t->own, t->scope, t->may_be_absent))
         return TD_VISIT_FAILED;
+    follow_tip(t);
     t->change.row = t->own.row;
     if (t->writes && t->key.size && t->own.depth) {
         /* That of a durable scope came with its lookup. */
@@ -61,6 +72,8 @@ static td_visit_status advance(td_transaction *t) {
     return TD_VISIT_WAITING;
 }
 
+static bool may_take_turn(const td_transaction *t) { return !t->scope->turn_taken && (!t->scope->tip || t->relays); }
+
 static td_visit_status enter(td_transaction *t) {
     td_tenant *tenant = td_tenant_get(t->scopes, t->tenant);
     if (!tenant || !(t->scope = td_scope_use(tenant, t->id, t->is_sequence)) ||
@@ -71,7 +84,7 @@ static td_visit_status enter(td_transaction *t) {
     td_scope *scope = t->scope;
     if (scope->is_sequence && scope->users == 1 && td_scope_expired(&scope->row, td_scopes_now()))
         td_scope_drop(t->scopes, scope);
-    if (t->writes && scope->turn_taken) {
+    if (t->writes && (!may_take_turn(t) || !td_list_empty(&scope->writers))) {
         td_list_append(&scope->writers, &t->link);
         t->may_withdraw = true;
         return TD_VISIT_WAITING;
@@ -82,6 +95,8 @@ static td_visit_status enter(td_transaction *t) {
 
 td_visit_status td_transaction_begin(td_transaction *t) {
     td_scopes *scopes = t->scopes;
+    /* Terms are checked against what is stored. */
+    t->relays = t->relays && !scopes->shared && !t->key.size && !t->checks_version;
     pthread_mutex_lock(&scopes->lock);
     td_visit_status status = enter(t);
     pthread_mutex_unlock(&scopes->lock);
@@ -113,12 +128,12 @@ void td_transactions_resume(td_link *transactions) {
     draining = NULL;
 }
 
-static void pass_turn(td_scope *scope, td_link *resumed) {
-    scope->turn_taken = !td_list_empty(&scope->writers);
-    if (!scope->turn_taken) return;
+void td_scope_offer_turn(td_scope *scope, td_link *resumed) {
+    if (td_list_empty(&scope->writers)) return;
     td_transaction *next = TD_CONTAINER_OF(scope->writers.next, td_transaction, link);
+    if (!may_take_turn(next)) return;
     td_list_remove(&next->link);
-    next->has_turn = true;
+    scope->turn_taken = next->has_turn = true;
     next->status = advance(next);
     if (next->status != TD_VISIT_WAITING) td_list_append(resumed, &next->link);
 }
@@ -133,7 +148,8 @@ void td_transaction_end(td_transaction *t) {
     pthread_mutex_lock(&scopes->lock);
     td_snapshot_clear(scopes, &t->own);
     td_snapshot_clear(scopes, &t->base);
-    if (t->has_turn) pass_turn(t->scope, &resumed);
+    if (t->has_turn) t->scope->turn_taken = false;
+    td_scope_offer_turn(t->scope, &resumed);
     td_scope_unuse(scopes, t->scope);
     if (t->base_scope) td_scope_unuse(scopes, t->base_scope);
     pthread_mutex_unlock(&scopes->lock);

@@ -5,6 +5,9 @@
  * `begin` and `commit` never wait. Each returns a status; after TD_VISIT_WAITING, and only then, `resume` is called
  * once with the real one, on any thread and perhaps before the call returns. `resume` must not block.
  *
+ * Writers that `relay` need not take a sync each. In a store that no other process writes to, one passes the turn on as
+ * soon as it commits, and the next builds on that. Each is still acknowledged, and seen by readers, only once stored.
+ *
  * Ownership: the caller's. It must stay put, with all that it points at, from begin to end.
  * Threads:   one at a time, except that any thread may withdraw it. */
 #pragma once
@@ -20,6 +23,7 @@ typedef struct {
     bool is_sequence;    /* `id` names a sequence, which is apart from scopes and is always in memory */
     td_slice base_id;    /* optional: a second scope to read at the same instant, such as a parent to be */
     bool writes;         /* it waits its turn after the earlier writers of `id`, whether or not that exists */
+    bool relays;         /* its proposal will be an update, and it answers only after a commit or with an error */
     bool may_be_absent;  /* otherwise that is TD_NOT_FOUND */
     bool checks_version; /* If-Match */
     bool checks_base;    /* the version is that of `base_id` */
@@ -40,6 +44,8 @@ typedef struct {
     td_link link;
     struct td_scope *scope, *base_scope;
     td_visit_status status;
+    uint32_t breaks; /* the scope's, as of the snapshot */
+    bool follows;    /* its snapshot has changes that are not stored yet */
     bool has_turn, may_withdraw, starts_over;
 } td_transaction;
 
@@ -57,7 +63,7 @@ typedef struct {
 
 /* The version that the scope has once the proposal is committed. One that changes nothing leaves it as it is. */
 int64_t td_transaction_next_version(const td_transaction *transaction, const td_proposal *proposal);
-/* For a writer that is READY. It may give READY again, with a new snapshot, or REPLAYED: another replica came first. */
+/* For a writer that is READY. It may give READY again, with a new snapshot, or REPLAYED. */
 td_visit_status td_transaction_commit(td_transaction *transaction, const td_proposal *proposal);
 /* Takes back one that waits to begin. If true, `resume` will not be called, and only the end may follow. */
 bool td_transaction_withdraw(td_transaction *transaction);

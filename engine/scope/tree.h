@@ -24,9 +24,12 @@ typedef struct td_scope {
     td_table *table;
     struct td_scope *parent; /* the ancestors of a present scope are all present */
     td_link children, sibling;
-    td_link age;     /* durable: in the cache's order of use; otherwise in the wheel */
-    td_link writers; /* transactions that wait their turn */
-    td_link replies; /* if it is not durable: those kept under idempotency keys */
+    td_link age;               /* durable: in the cache's order of use; otherwise in the wheel */
+    td_link writers;           /* transactions that wait their turn */
+    td_link replies;           /* if it is not durable: those kept under idempotency keys */
+    const td_transaction *tip; /* the last writer that passed the turn on, until its change is stored */
+    td_change *grouped;        /* the store's thread's own */
+    uint32_t breaks;           /* how often such a change has failed */
     uint32_t users;
     bool turn_taken, is_sequence;
 } td_scope;
@@ -102,15 +105,21 @@ bool td_kept_replies_expire(td_scopes *scopes, int64_t now);
 
 /* Takes its snapshots from the tree as it stands, and checks its terms. */
 td_visit_status td_transaction_settle(td_transaction *transaction);
+/* Gives a turn that is free to the first writer that waits, if it may begin. That goes in `resumed` unless it waits on.
+ */
+void td_scope_offer_turn(td_scope *scope, td_link *resumed);
 /* Resumes each transaction in the list with its `status`. The lock must not be held. */
 void td_transactions_resume(td_link *transactions);
 void td_fail_no_scope(td_error *err, td_slice id);
 
-/* ---- keeper.c and refresh.c: the store's thread ---- */
+/* ---- keeper.c, group.c and refresh.c: the store's thread ---- */
 
 void *td_keeper_main(void *argument);
 /* Adds `link` to one of the three queues. */
 void td_keeper_queue(td_scopes *scopes, td_link *queue, td_link *link);
+
+/* Stores one group of the commits that wait, and resumes them. The lock must not be held. */
+void td_commit_group(td_scopes *scopes);
 
 enum { TD_MAX_REFRESH = 256 };
 /* Brings what the transactions read up to date from the store, and settles them. The lock must not be held. */

@@ -124,6 +124,7 @@ td_visit *td_visit_new(td_scopes *scopes, const td_job_access *access, td_model 
         .is_sequence = in_sequence,
         .base_id = in_sequence ? access->scope : (td_slice){0},
         .writes = writes || in_sequence,
+        .relays = !in_sequence,
         .may_be_absent = in_sequence,
         .checks_version = access->has_expected_version,
         .checks_base = in_sequence,
@@ -203,7 +204,7 @@ td_visit_status td_visit_commit(td_visit *visit, const td_override *writes, size
         if (!add_write(visit, &writes[i], t->err)) return TD_VISIT_FAILED;
     td_proposal proposal = {starts_afresh(visit) ? TD_CHANGE_CREATE : TD_CHANGE_UPDATE, &visit->edits, reply,
                             .ttl = (int64_t)access->sequence_idle_ms};
-    return td_transaction_commit(t, &proposal);
+    return take_up(visit, td_transaction_commit(t, &proposal));
 }
 
 bool td_visit_version(const td_visit *visit, uint64_t *version) {

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import random
 import resource
 import sqlite3
@@ -53,10 +54,12 @@ def test_no_acknowledged_write_is_lost_torn_or_doubled_by_a_kill(start, kills):
     daemon.upload("counter", WIDE_COUNTER)
     plain = [Writer(daemon, f"own{number}", keyed=False) for number in range(3)]
     keyed = [Writer(daemon, "shared", keyed=True) for _ in range(3)]
-    with ThreadPoolExecutor(len(plain + keyed)) as pool:
+    crowd = [Writer(daemon, "crowded", keyed=False) for _ in range(3)]
+    writers = plain + keyed + crowd
+    with ThreadPoolExecutor(len(writers)) as pool:
         for _ in range(kills):
             started = threading.Event()
-            running = [pool.submit(writer.write_until_cut_off, started) for writer in plain + keyed]
+            running = [pool.submit(writer.write_until_cut_off, started) for writer in writers]
             assert started.wait(60)
             time.sleep(chance.uniform(0, 0.04))
             daemon.kill()
@@ -66,11 +69,11 @@ def test_no_acknowledged_write_is_lost_torn_or_doubled_by_a_kill(start, kills):
             for writer in keyed:
                 writer.add()
             assert keyed[0].scope.count() == sum(writer.acknowledged for writer in keyed)
-            for writer in plain:
-                count = writer.scope.count()
-                assert count - writer.acknowledged in (0, 1)
-                writer.acknowledged = count
-            for writer in [*plain, keyed[0]]:
+            for sharers in [crowd, *([writer] for writer in plain)]:
+                unanswered = sharers[0].scope.count() - sum(writer.acknowledged for writer in sharers)
+                assert 0 <= unanswered <= len(sharers)
+                sharers[0].acknowledged += unanswered
+            for writer in [*plain, keyed[0], crowd[0]]:
                 assert (writer.scope.get("counter/wide") == writer.scope.count()).all()
 
 
@@ -104,6 +107,34 @@ def test_a_full_disk_refuses_writes_loses_nothing_and_recovers(embedded):
     embedded.start()
     assert len(scope.describe()["variables"]) == len(stored) + 2
     assert all((scope.get(f"v{number}") == block + number).all() for number in stored)
+
+
+def test_writers_that_built_on_a_failed_write_leave_no_trace(embedded):
+    Scope(embedded, "s").create().add(0)
+    answers = {200: [], 507: []}
+
+    def write(step):
+        scope = Scope(embedded.client(), "s")
+        for _ in range(60):
+            reply = scope.try_add(step)
+            answers[reply.status].append((int(reply.headers.get("ETag", '"0"').strip('"')), step, reply.json()))
+
+    with ThreadPoolExecutor(6) as pool:
+        running = [pool.submit(write, 10**power) for power in range(6)]
+        for limit, status in itertools.cycle([(1, 507), (resource.RLIM_INFINITY, 200)]):
+            resource.prlimit(embedded.process.pid, resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+            goal = len(answers[status]) + 10
+            wait_until(lambda s=status, g=goal: len(answers[s]) >= g or all(f.done() for f in running), "replies")
+            if status == 200 and all(future.done() for future in running):
+                break
+    assert all(future.result() is None for future in running) and answers[507]
+    total = 0
+    for expected, (version, step, reply) in enumerate(sorted(answers[200]), 3):
+        total += step
+        assert (version, reply["outputs"]["up"]["data"]) == (expected, total)
+    embedded.kill()
+    embedded.start()
+    assert Scope(embedded, "s").count() == total
 
 
 def test_a_second_daemon_is_locked_out(embedded, serve, data):
