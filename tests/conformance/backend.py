@@ -43,6 +43,14 @@ DEPARTURES = [
         "The corners of the output fall on those of the input, as in ONNX Runtime and PyTorch.",
     ),
     Departure(
+        r"test_qlinearmatmul_\dD_int8_.*",
+        "The expected values wrap round. tensord saturates, as the specification says and ONNX Runtime does.",
+    ),
+    Departure(
+        r"test_maxunpool_export_with_output_shape",
+        "tensord counts the indices through output_shape, as MaxPool made them and ONNX Runtime does.",
+    ),
+    Departure(
         r"test_dft_inverse(_opset19)?",
         "The expected values hold rounding errors of 2e-7 where the exact result, and tensord's, is 0.",
     ),
