@@ -182,7 +182,12 @@ def test_a_qdq_network_runs_on_bytes(check_rounded):
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "source"),
-    [("resnet50-qdq", "resnet50"), ("mobilenetv2-qoperator", "mobilenetv2"), ("minilm-int8", "minilm"), ("minilm-optimised-int8", "minilm")],
+    [
+        ("resnet50-qdq", "resnet50"),
+        ("mobilenetv2-qoperator", "mobilenetv2"),
+        ("minilm-int8", "minilm"),
+        ("minilm-optimised-int8", "minilm"),
+    ],
 )
 def test_quantised_models(serve, name, source):
     """One step of rounding that falls the other way changes every later layer. So the answer must be nearer to ONNX
