@@ -756,6 +756,7 @@ paths:
       tags: [Server]
       summary: Metrics for Prometheus
       responses: {"200": {description: The metrics, content: {text/plain: {}}}, default: *error}
+  /monitoring/prometheus/metrics: {get: *metrics}
   /openapi.yaml:
     get:
       tags: [Server]

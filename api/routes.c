@@ -6,9 +6,12 @@
 #include "api/native/partial_runs.h"
 #include "api/native/scopes.h"
 #include "api/native/training.h"
+#include "api/tfserving/tfserving.h"
 #include "api/v2/v2.h"
 
 #define V2_MODEL "/v2/models/{model}[/versions/{version}]"
+#define V1_MODEL "/v1/models/{model}[/versions/{version}]"
+#define V1_LABEL "/v1/models/{model}/labels/{label}"
 #define PARTIAL "/api/v1/partial-runs/{id}"
 #define MODEL "/api/v1/models/{model}[/versions/{version}]"
 #define SCOPE "/api/v1/scopes/{scope}"
@@ -18,6 +21,8 @@ const td_route td_routes[] = {
     /* Routes are tried in order, so those that run models come first. */
     {TD_POST,   V2_MODEL "/infer",                      TD_ROLE_RUN,   TD_BODY_TENSORS, td_v2_infer},
     {TD_POST,   MODEL "/run",                           TD_ROLE_RUN,   TD_BODY_TENSORS, td_native_run},
+    {TD_POST,   V1_MODEL ":predict",                    TD_ROLE_RUN,   TD_BODY_TENSORS, td_tfserving_predict},
+    {TD_POST,   V1_LABEL ":predict",                    TD_ROLE_RUN,   TD_BODY_TENSORS, td_tfserving_predict},
     {TD_POST,   MODEL "/train",                         TD_ROLE_WRITE, TD_BODY_TENSORS, td_native_train},
     {TD_POST,   MODEL "/gradients",                     TD_ROLE_RUN,   TD_BODY_TENSORS, td_native_gradients},
 
@@ -67,6 +72,16 @@ const td_route td_routes[] = {
     {TD_GET,    SCOPE "/export",                        TD_ROLE_RUN,   TD_BODY_JSON,    td_native_export_scope, TD_ROUTE_ON_WORKER},
     {TD_POST,   SCOPE "/import",                        TD_ROLE_WRITE, TD_BODY_TENSORS, td_native_import_scope, TD_ROUTE_ANY_MODEL},
 
+    {TD_POST,   V1_MODEL ":classify",                   TD_ROLE_RUN,   TD_BODY_TENSORS, td_tfserving_classify},
+    {TD_POST,   V1_LABEL ":classify",                   TD_ROLE_RUN,   TD_BODY_TENSORS, td_tfserving_classify},
+    {TD_POST,   V1_MODEL ":regress",                    TD_ROLE_RUN,   TD_BODY_TENSORS, td_tfserving_regress},
+    {TD_POST,   V1_LABEL ":regress",                    TD_ROLE_RUN,   TD_BODY_TENSORS, td_tfserving_regress},
+    {TD_GET,    V1_MODEL,                               TD_ROLE_RUN,   TD_BODY_JSON,    td_tfserving_status},
+    {TD_GET,    V1_LABEL,                               TD_ROLE_RUN,   TD_BODY_JSON,    td_tfserving_status},
+    {TD_GET,    V1_MODEL "/metadata",                   TD_ROLE_RUN,   TD_BODY_JSON,    td_tfserving_metadata},
+    {TD_GET,    V1_LABEL "/metadata",                   TD_ROLE_RUN,   TD_BODY_JSON,    td_tfserving_metadata},
+
+    {TD_GET,    "/monitoring/prometheus/metrics",       TD_ROLE_RUN,   TD_BODY_JSON,    td_metrics, TD_ROUTE_NOT_ANONYMOUS},
     {TD_GET,    "/metrics",                             TD_ROLE_RUN,   TD_BODY_JSON,    td_metrics, TD_ROUTE_NOT_ANONYMOUS},
     {TD_GET,    "/openapi.yaml",                        TD_ROLE_NONE,  TD_BODY_JSON,    td_openapi},
     {TD_GET,    "/console/{file}",                      TD_ROLE_NONE,  TD_BODY_JSON,    td_console},

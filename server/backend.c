@@ -79,6 +79,8 @@ bool td_backend_open(td_backend *backend, const td_options *options, td_error *e
     if (!read_bindings(backend, err) || !open_access(&api->access, options, err) ||
         !(api->registry = td_registry_new(&versions, err)))
         return false;
+    for (size_t i = 0; i < options->sources.count; i++)
+        if (!td_registry_watch(api->registry, &options->sources.items[i], err)) return false;
     for (size_t i = 0; i < options->paths.count; i++)
         if (!td_registry_watch(api->registry, &(td_model_source){.path = options->paths.items[i]}, err)) return false;
     if (!(service.scopes = api->scopes = open_scopes(backend, memory, err))) return false;

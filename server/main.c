@@ -39,6 +39,8 @@ int main(int argc, char **argv) {
         describe(argc < 2 ? stderr : stdout);
         return argc < 2 ? 2 : 0;
     }
+    /* TF Serving is started with flags alone. */
+    if (td_slice_starts_with(name, "--")) return td_command_serve(argc, argv);
     td_nearest nearest = {.wanted = name};
     for (size_t i = 0; i < TD_COUNT_OF(commands); i++) {
         if (td_slice_is(name, commands[i].name)) return commands[i].run(argc - 1, argv + 1);

@@ -3,6 +3,7 @@
 #include "engine/base/nearest.h"
 #include "engine/base/size.h"
 #include "engine/base/text.h"
+#include "server/tf_serving.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -69,6 +70,13 @@ static const option table[] = {
     {"idle-timeout",    "TIME",      TIME,   AT(idle_timeout),    "11m",  "between requests on a connection"},
     {"drain-delay",     "TIME",      TIME,   AT(drain_delay),     "0",    "after SIGTERM, go on serving this long while not ready"},
     {"drain-timeout",   "TIME",      TIME,   AT(drain_timeout),   "25s",  "then wait this long for requests in flight"},
+    {"As TF Serving; these imply --default-scope default and port " TD_TF_SERVING_PORT},
+    {"model-name",      "NAME",      TEXT,   AT(model_name),      NULL,   "the name of the model at --model-base-path"},
+    {"model-base-path", "DIR",       TEXT,   AT(model_base_path), NULL,   "a folder of numbered versions"},
+    {"model-config-file", "FILE",    TEXT,   AT(model_config_file), NULL, "a model_config_list, with version policies and labels"},
+    {"rest-api-port",   "N",         PORT,   AT(rest_api_port),   NULL,   "in place of --port"},
+    {"rest-api-timeout-in-ms", "N",  COUNT,  AT(rest_api_timeout_ms), NULL, "in place of --timeout", INT32_MAX},
+    {"file-system-poll-wait-seconds", "TIME", TIME, AT(poll),     NULL,   "in place of --poll"},
     {"Logging"},
     {"log-level",       "debug|info|warning|error", CHOICE, AT(log_level), "info", "the least that is logged"},
     {"log-format",      "text|json", CHOICE, AT(log_format),      "text", "key=value pairs, or an object a line"},
@@ -188,6 +196,7 @@ static bool read_arguments(td_options *options, int argc, char **argv, bool *giv
             return options->help = true;
         } else {
             const char *name = word + strspn(word, "-"), *equals = strchrnul(name, '=');
+            if (td_tf_serving_ignores((td_slice){name, (size_t)(equals - name)})) continue;
             const option *o = find_option((td_slice){name, (size_t)(equals - name)}, err);
             if (!o) return false;
             bool follows = i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0;
@@ -196,7 +205,7 @@ static bool read_arguments(td_options *options, int argc, char **argv, bool *giv
             char spelling[64];
             snprintf(spelling, sizeof spelling, "--%s", o->name);
             if (!set(options, o, spelling, text, err)) return false;
-            given[o - table] = true;
+            EACH_OPTION(same) given[same - table] |= same->offset == o->offset;
         }
     }
     return true;
@@ -226,6 +235,9 @@ bool td_options_read(td_options *options, int argc, char **argv, td_error *err) 
     EACH_OPTION(o) {
         if (!given[o - table] && !read_variable(options, o, err)) return false;
     }
+    const char *port = getenv("TENSORD_PORT");
+    bool port_given = given[find_option(td_slice_of("port"), err) - table] || (port && isdigit((unsigned char)*port));
+    if (!td_tf_serving_apply(options, port_given, err)) return false;
     if (!options->timeout || !options->client_timeout || !options->idle_timeout)
         return td_fail(err, TD_INVALID, "a timeout of 0 would end everything at once; give a long one, such as 24h");
     if (options->data && options->store) return td_fail(err, TD_INVALID, "give --data or --store, not both");
@@ -234,6 +246,7 @@ bool td_options_read(td_options *options, int argc, char **argv, td_error *err) 
 
 void td_options_free(td_options *options) {
     TD_VECTOR_FREE(&options->paths);
+    TD_VECTOR_FREE(&options->sources);
     EACH_OPTION(o) {
         if (o->kind == LIST) TD_VECTOR_FREE((td_option_list *)place_of(options, o));
     }

@@ -3,8 +3,7 @@
  * Ownership: their text is borrowed from argv and the environment, or is in the arena. */
 #pragma once
 
-#include "engine/base/arena.h"
-#include "engine/base/vector.h"
+#include "engine/service/registry.h"
 
 #include <stdint.h>
 #include <stdio.h>
@@ -30,6 +29,10 @@ typedef struct {
 
     size_t max_body, max_model, max_buffered, max_connections, max_queue, run_memory, all_runs_memory;
     uint64_t timeout, client_timeout, idle_timeout, drain_delay, drain_timeout;
+
+    const char *model_name, *model_base_path, *model_config_file;
+    size_t rest_api_port, rest_api_timeout_ms;
+    TD_VECTOR(td_model_source) sources; /* the models that those name */
 
     size_t log_level, log_format; /* a td_log_level; 1 for JSON */
     bool log_requests, help;

@@ -1,6 +1,7 @@
 /* tensord health */
 #include "server/commands/commands.h"
 #include "server/commands/invocation.h"
+#include "server/tf_serving.h"
 
 #include <openssl/ssl.h>
 #include <signal.h>
@@ -40,7 +41,12 @@ static bool act(td_invocation *invocation, td_error *err) {
     signal(SIGPIPE, SIG_IGN);
     SSL_CTX *context = tls ? SSL_CTX_new(TLS_client_method()) : NULL;
     BIO *connection = !tls ? BIO_new(BIO_s_connect()) : context ? BIO_new_ssl_connect(context) : NULL;
-    bool ok = connection ? ask(connection, port ? port : "8000", err) : td_fail_memory(err);
+    bool ok = connection ? ask(connection,
+                               port                             ? port
+                               : td_tf_serving_in_environment() ? TD_TF_SERVING_PORT
+                                                                : "8000",
+                               err)
+                         : td_fail_memory(err);
     BIO_free_all(connection);
     SSL_CTX_free(context);
     return ok;

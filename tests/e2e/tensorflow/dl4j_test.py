@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.client import from_native
+from tests.support.client import ServerError, from_native
 from tests.support.daemon import tensord
 
 RANDOM_OPS = {"RandomUniform", "Multinomial"}
@@ -63,16 +63,17 @@ def check(case, outputs):
             np.testing.assert_allclose(actual, numbers(words), rtol=1e-3, atol=1e-4, err_msg=f"{case.name}: {name}")
 
 
-def run_served(daemon, case, fetches=None):
+def run_served(daemon, case):
     daemon.upload("dl4j", case.model.read_bytes())
-    return daemon.run("dl4j", case.feeds, fetches or case.expected)
+    return daemon.run("dl4j", case.feeds, case.expected)
 
 
-def run_plain(case):
-    feeds = [word for name, value in case.feeds.items() for word in ("--feed", f"{name}={json.dumps(value.tolist())}")]
-    result = tensord(
-        "run", case.model, "--plain", *feeds, *(word for name in case.expected for word in ("--fetch", name))
-    )
+def run_plain(case, folder):
+    arguments = [f"--fetch={name}" for name in case.expected]
+    for name, value in case.feeds.items():
+        np.save(folder / f"{name}.npy", value)
+        arguments.append(f"--feed={name}={folder / name}.npy")
+    result = tensord("run", case.model, "--plain", *arguments)
     assert result.returncode == 0, f"{case.name}: {result.stderr}"
     return {name: from_native(tensor) for name, tensor in json.loads(result.stdout)["outputs"].items()}
 
@@ -92,8 +93,43 @@ def single_ops(corpus, tmp_path_factory):
 
 
 @pytest.mark.parametrize("folding", [True, False])
-def test_control_flow_graphs_give_the_recorded_outputs(daemon, control_flow, folding):
+def test_control_flow_graphs_give_the_recorded_outputs(daemon, control_flow, tmp_path, folding):
     deterministic = [case for case in control_flow if not case.ops & RANDOM_OPS]
     assert len(deterministic) == 112
     for case in deterministic:
-        check(case, run_served(daemon, case) if folding else run_plain(case))
+        check(case, run_served(daemon, case) if folding else run_plain(case, tmp_path))
+
+
+@pytest.mark.full
+def test_single_ops_give_the_recorded_outputs_or_are_refused_by_name(daemon, single_ops):
+    refused = 0
+    for case in (case for case in single_ops if not case.ops & RANDOM_OPS):
+        try:
+            check(case, run_served(daemon, case))
+        except ServerError as error:
+            assert error.message.removeprefix("unsupported ops: ") in case.ops, f"{case.name}: {error}"
+            refused += 1
+    assert len(single_ops) == 1210
+    assert refused <= 21
+
+
+@pytest.mark.full
+def test_random_graphs_match_tensorflow_in_distribution(daemon, control_flow, single_ops):
+    """Each element's mean over many runs, against TensorFlow's, within six standard errors."""
+    import tensorflow as tf
+
+    runs = 400
+    cases = [case for case in control_flow + single_ops if case.ops & RANDOM_OPS]
+    assert len(cases) == 17
+    for case in cases:
+        (name,) = case.expected
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            tf.import_graph_def(tf.compat.v1.GraphDef.FromString(case.model.read_bytes()), name="")
+            theirs = np.stack([session.run(f"{name}:0") for _ in range(runs)])
+        daemon.upload("dl4j", case.model.read_bytes())
+        ours = np.stack([daemon.run("dl4j", {}, [name])[name] for _ in range(runs)])
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), case.name
+        for power in (1, 2):
+            a, b = ours.astype(float) ** power, theirs.astype(float) ** power
+            error = np.sqrt((a.var(axis=0) + b.var(axis=0)) / runs)
+            assert (np.abs(a.mean(axis=0) - b.mean(axis=0)) <= 6 * error + 1e-5).all(), case.name
