@@ -8,7 +8,7 @@
 extern const td_gemm_kernels TD_KERNEL(gemm);
 
 #define FEW_QUERIES ((size_t)TD_LANES / 2)
-#define BLOCK_KEYS ((size_t)132)
+#define BLOCK_KEYS ((size_t)66)
 /* With more queries than this, K and V are read often enough to pay for copies that have no gaps between their rows. */
 #define COMPACTING_QUERIES ((size_t)128)
 

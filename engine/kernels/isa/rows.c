@@ -45,65 +45,70 @@ static void softmax(float *y, const float *x, size_t outer, size_t length, size_
     }
 }
 
-/* The sum of x - center, or of its square. */
-TD_INLINE double row_moment(const float *x, size_t length, float center, bool squared) {
-    enum { CHAINS = 4 };
-    double total = 0;
-    for (size_t i = 0; i < length;) {
-        size_t end = TD_MIN(length, i + SUM_BLOCK);
-        vf32 sums[CHAINS] = {{0}};
-        while (i + (size_t)CHAINS * TD_LANES <= end) {
-            TD_UNROLL
-            for (int chain = 0; chain < CHAINS; chain++, i += TD_LANES) {
-                vf32 offset = vf32_load(x + i) - center;
-                sums[chain] += squared ? offset * offset : offset;
-            }
-        }
-        for (; i < end; i += TD_LANES) {
-            vf32 offset = vf32_load_padded(x + i, TD_MIN(end - i, TD_LANES), center) - center;
-            sums[0] += squared ? offset * offset : offset;
-        }
-        total += vf32_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+/* Partial sums of x - center, or of its square. */
+TD_INLINE vf32 sum_offsets(const float *x, size_t length, float center, bool squared) {
+    vf32 even = vf32_zero(), odd = even;
+    size_t i = 0;
+    for (; i + TWO_VECTORS <= length; i += TWO_VECTORS) {
+        vf32 first = vf32_load(x + i) - center, second = vf32_load(x + i + TD_LANES) - center;
+        even += squared ? first * first : first;
+        odd += squared ? second * second : second;
     }
-    return total;
+    for (; i < length; i += TD_LANES) {
+        vf32 offset = vf32_load_padded(x + i, TD_MIN(length - i, TD_LANES), center) - center;
+        even += squared ? offset * offset : offset;
+    }
+    return even + odd;
 }
 
-TD_INLINE void normalize_row(float *y, const float *x, size_t length, float mean, float inverse_deviation,
-                             const float *scale, const float *bias) {
-    for (size_t i = 0; i < length; i += TD_LANES) {
-        vf32 value = (vf32_load_upto(x + i, length - i) - mean) * inverse_deviation;
-        if (scale) value *= vf32_load_upto(scale + i, length - i);
-        if (bias) value += vf32_load_upto(bias + i, length - i);
-        vf32_store_upto(y + i, value, length - i);
+/* Lane r is the mean of row r minus centers[r], or of its square. One reduction serves all the rows. */
+TD_INLINE vf32 moments(const float *x, size_t rows, size_t length, const float *centers, bool squared) {
+    vf32 sums[TD_LANES];
+    if (length > SUM_BLOCK) {
+        float means[TD_LANES] = {0};
+        for (size_t r = 0; r < rows; r++, x += length) {
+            double total = 0;
+            for (size_t i = 0; i < length; i += SUM_BLOCK)
+                total += vf32_sum(sum_offsets(x + i, TD_MIN(SUM_BLOCK, length - i), centers ? centers[r] : 0, squared));
+            means[r] = (float)(total / (double)length);
+        }
+        return vf32_load(means);
     }
+    for (size_t r = 0; r < rows; r++) sums[r] = sum_offsets(x + r * length, length, centers ? centers[r] : 0, squared);
+    vf32 filled[TD_LANES];
+    TD_UNROLL
+    for (size_t r = 0; r < TD_LANES; r++) filled[r] = sums[r < rows ? r : 0];
+    return vf32_sum_each(filled) / (float)length;
 }
 
-/* Each stage covers a group of rows, so that none waits for its own reductions and square root. */
-static void normalize(const td_normalization *how, float *y, const float *x, size_t rows, float *means,
+TD_INLINE void normalize_part(const td_normalization *how, float *y, const float *x, size_t at, size_t count,
+                              float mean, float inverse_deviation) {
+    vf32 value = (vf32_load_upto(x + at, count) - mean) * inverse_deviation;
+    if (how->scale) value *= vf32_load_upto(how->scale + at, count);
+    if (how->bias) value += vf32_load_upto(how->bias + at, count);
+    vf32_store_upto(y + at, value, count);
+}
+
+/* As many rows at a time as stay in L1 for the three passes, so that none waits for its own statistics. */
+static void normalize(const td_normalization *given, float *y, const float *x, size_t rows, float *means,
                       float *inverse_deviations) {
-    enum { GROUP = 4 };
-    const size_t length = how->length, whole = length / TD_LANES * TD_LANES;
-    const double share = 1.0 / (double)length;
-    const float *scale = how->scale, *bias = how->bias;
-    for (size_t row = 0; row < rows; row += GROUP) {
-        const size_t count = TD_MIN(GROUP, rows - row);
-        const float *group = x + row * length;
-        float mean[GROUP] = {0}, inverse[GROUP];
-        for (size_t r = 0; r < count && how->centered; r++)
-            mean[r] = (float)(row_moment(group + r * length, length, 0.0f, false) * share);
-        for (size_t r = 0; r < count; r++)
-            inverse[r] =
-                1.0f / sqrtf((float)(row_moment(group + r * length, length, mean[r], true) * share) + how->epsilon);
-        for (size_t r = 0; r < count; r++) {
-            const float *from = group + r * length;
-            float *to = y + (row + r) * length;
+    enum { GROUP_FLOATS = 4096 };
+    const td_normalization how = *given;
+    const size_t length = how.length, group = TD_MIN(TD_LANES, GROUP_FLOATS / (length + 1) + 1);
+    for (size_t row = 0; row < rows; row += group) {
+        const size_t count = TD_MIN(group, rows - row);
+        float mean[TD_LANES], inverse[TD_LANES];
+        vf32_store(mean, how.centered ? moments(x, count, length, NULL, false) : vf32_zero());
+        vf32_store(inverse, 1.0f / vf32_sqrt(moments(x, count, length, mean, true) + how.epsilon));
+        if (means) memcpy(means + row, mean, count * sizeof(float));
+        if (inverse_deviations) memcpy(inverse_deviations + row, inverse, count * sizeof(float));
+        for (size_t r = 0; r < count; r++, x += length, y += length) {
             size_t i = 0;
-            for (; scale && bias && i < whole; i += TD_LANES)
-                normalize_row(to + i, from + i, TD_LANES, mean[r], inverse[r], scale + i, bias + i);
-            normalize_row(to + i, from + i, length - i, mean[r], inverse[r], scale ? scale + i : NULL,
-                          bias ? bias + i : NULL);
-            if (means) means[row + r] = mean[r];
-            if (inverse_deviations) inverse_deviations[row + r] = inverse[r];
+            for (; i + TD_LANES <= length; i += TD_LANES) {
+                __builtin_prefetch(x + group * length + i);
+                normalize_part(&how, y, x, i, TD_LANES, mean[r], inverse[r]);
+            }
+            if (i < length) normalize_part(&how, y, x, i, length - i, mean[r], inverse[r]);
         }
     }
 }

@@ -117,7 +117,7 @@ def test_softmax(check_onnx, op, seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_normalization(check_onnx, seed):
     random = np.random.default_rng(seed)
-    x = normal(random, *random.integers(2, 20, seed % 3 + 1)) + 2
+    x = normal(random, *random.integers(2, 40, seed % 3 + 1)) + 2
     axis = int(random.integers(-x.ndim, x.ndim))
     shape = x.shape if seed % 5 == 0 else x.shape[axis:]
     weights = {"scale": normal(random, *shape)}
