@@ -121,7 +121,7 @@ static bool step_rows(td_trainee *t, const td_descent *rule, bool last, td_error
         td_descent_span span = {row_length(t), t->row_gradients.data + place * bytes};
         for (int part = 0; part <= t->moments; part++)
             span.from[part] = span.to[part] = t->row_parts[part].data + place * bytes;
-        if (!td_update_dense(rule, table->dtype, &span, NULL)) return fail_not_finite(t, err);
+        if (!td_update_dense(rule, table->dtype, &span)) return fail_not_finite(t, err);
         if (!last) memcpy((char *)table->data + (size_t)t->rows.items[place] * bytes, span.to[0], bytes);
         memset(t->row_gradients.data + place * bytes, 0, bytes);
         t->current.items[place] = false;
@@ -150,21 +150,20 @@ static bool reserve_scratch(td_training_room *room, size_t floats, td_error *err
 
 static bool step_whole(td_trainee *t, const td_descent *rule, const td_tensor pair[2], td_training_room *room,
                        td_error *err) {
-    td_team *team = room->context.team;
     bool is_product = t->form == TD_GRADIENT_PRODUCT;
     td_tensor old[TD_DESCENT_PARTS] = {0};
     td_descent_span span = {td_tensor_count(t->parts), pair->data};
     td_shape given = is_product ? TD_SHAPE(pair[0].shape.dims[1], pair[1].shape.dims[1]) : pair->shape;
     if (!td_shape_equal(&given, &t->parts->shape))
         return td_fail(err, TD_INVALID, "variable '%s' changes shape during the run", t->variable->name);
-    bool ok = !is_product || reserve_scratch(room, td_update_product_scratch(pair, team), err);
+    bool ok = !is_product || reserve_scratch(room, td_update_product_scratch(pair), err);
     for (int part = 0; ok && part <= t->moments; part++) {
         ok = make_writable(t, part, &old[part], &room->context, err);
         span.to[part] = t->parts[part].data;
         span.from[part] = old[part].dtype ? old[part].data : t->parts[part].data;
     }
-    if (ok && !(is_product ? td_update_from_product(rule, pair, &span, team, room->scratch.data)
-                           : td_update_dense(rule, pair->dtype, &span, team)))
+    if (ok && !(is_product ? td_update_from_product(rule, pair, &span, room->scratch.data)
+                           : td_update_dense(rule, pair->dtype, &span)))
         ok = fail_not_finite(t, err);
     td_tensors_release(old, TD_DESCENT_PARTS);
     return ok;
