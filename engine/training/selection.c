@@ -1,6 +1,7 @@
 #include "engine/training/selection.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 
 enum { LONGEST_GLOB = 1024, EXAMPLES = 8 };
 
@@ -37,12 +38,33 @@ static bool fail_unmatched(const td_model *model, const char *glob, td_error *er
     return false;
 }
 
+/* PyTorch's exporter calls a weight that it has transposed or folded "onnx::MatMul_1234", but keeps the module's path
+ * in the node that uses it. From "/encoder/layer.5/dense/MatMul" this makes "encoder.layer.5.dense.weight". */
+static bool module_name(const td_model *model, const td_variable *variable, char name[LONGEST_GLOB]) {
+    static const char opening[] = "node '/";
+    td_slice own = td_slice_of(variable->name);
+    const td_value *read = td_slice_starts_with(own, "onnx::") ? td_map_get(&model->values, own) : NULL;
+    const char *origin = read && read->consumer ? read->consumer->origin : NULL;
+    if (!origin || !td_slice_starts_with(td_slice_of(origin), opening)) return false;
+    const char *path = origin + strlen(opening);
+    snprintf(name, LONGEST_GLOB, "%.*s%s", (int)(strrchr(origin, '/') + 1 - path), path,
+             variable->type.shape.rank > 1 ? "weight" : "bias");
+    for (char *slash = name; (slash = strchr(slash, '/'));) *slash = '.';
+    return true;
+}
+
+static bool matches(const td_model *model, const td_variable *variable, const char *glob) {
+    char other[LONGEST_GLOB];
+    return fnmatch(glob, variable->name, 0) == 0 ||
+           (module_name(model, variable, other) && fnmatch(glob, other, 0) == 0);
+}
+
 /* NULL matches all. */
 static bool choose_matches(const td_model *model, const char *glob, td_choice *choices, td_error *err) {
     bool matched = false;
     for (size_t slot = 0; slot < model->variables.count; slot++) {
         const td_variable *variable = model->variables.items[slot];
-        if (!variable->trainable || (glob && fnmatch(glob, variable->name, 0) != 0)) continue;
+        if (!variable->trainable || (glob && !matches(model, variable, glob))) continue;
         if (!choose(model, variable, TD_MATCHED, choices, err)) return false;
         matched = true;
     }

@@ -68,7 +68,7 @@ class Draw:
         if dtype == "bool":
             return np.asarray(self.random.integers(0, 2, shape), bool)
         if "float" in dtype:
-            values = self.random.normal(0, 2, shape)
+            values: Any = self.random.normal(0, 2, shape)
             rare = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 0.5, 2.5, -1.5, 30, -30, 1e-3], dtype)
         else:
             limits = np.iinfo(dtype)

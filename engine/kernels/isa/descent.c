@@ -26,7 +26,9 @@ enum { AHEAD = 1024 }; /* floats; the processor does not prefetch across pages b
     w = w * (real)rule->shrink - g;                                                                                    \
     probe += g * (real)0
 
-TD_INLINE bool adjusts_gradient(const td_descent *rule) { return isfinite(rule->limit) || rule->scale != 1 || rule->decay != 0; }
+TD_INLINE bool adjusts_gradient(const td_descent *rule) {
+    return isfinite(rule->limit) || rule->scale != 1 || rule->decay != 0;
+}
 TD_INLINE vf32 clamp_vector(vf32 x, float limit) { return vf32_clamp(x, vf32_splat(-limit), vf32_splat(limit)); }
 TD_INLINE double clamp_scalar(double x, double limit) { return fmin(fmax(x, -limit), limit); }
 
@@ -49,7 +51,8 @@ TD_INLINE bool step_span(int moments, bool adjusts, td_descent rule, td_descent_
     size_t at = 0;
     for (; at + TD_LANES <= span.count; at += TD_LANES) {
         TD_UNROLL
-        for (int part = 0; part <= moments; part++) __builtin_prefetch((const float *)span.from[part] + at + AHEAD, 0, 2);
+        for (int part = 0; part <= moments; part++)
+            __builtin_prefetch((const float *)span.from[part] + at + AHEAD, 0, 2);
         probe = step_vector(moments, adjusts, &rule, &span, at, TD_LANES, probe);
     }
     if (at < span.count) probe = step_vector(moments, adjusts, &rule, &span, at, span.count - at, probe);

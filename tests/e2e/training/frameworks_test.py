@@ -226,27 +226,15 @@ def test_a_json_graph_learns_digits_from_glorot_initialisation(daemon):
     assert accuracy() >= 0.95
 
 
-def last_layer_names(path, layer):
-    """The file's name for each of the layer's parameters. The exporter transposed and renamed the matrices."""
-    nodes = {each.name: each for each in onnx.load(path).graph.node}
-    names = {}
-    for name, parameter in layer.named_parameters():
-        product = f"/encoder/layer.5/{name.removesuffix('.weight').replace('.', '/')}/MatMul"
-        names[name] = nodes[product].input[1] if parameter.ndim == 2 else f"encoder.layer.5.{name}"
-    return names
-
-
 def test_a_hundred_scopes_each_tune_the_last_layer_of_minilm(serve):
     import torch
     import transformers
 
-    path = zoo.path("minilm")
-    daemon = serve(path)
+    daemon = serve(zoo.path("minilm"))
     encoder = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
     encoder.requires_grad_(False)
     shared, probe = encoder.encoder.layer[5], zoo.feeds("minilm", batch=2, tokens=8)
-    names, base = last_layer_names(path, shared), daemon.infer("minilm", probe)["last_hidden_state"]
-    patterns = ["encoder.layer.5.*", *(name for name in names.values() if name.startswith("onnx::"))]
+    base = daemon.infer("minilm", probe)["last_hidden_state"]
     optimizer = {"kind": "sgd", "learning_rate": 0.5, "momentum": 0.9}
 
     def encode(feeds):
@@ -257,7 +245,9 @@ def test_a_hundred_scopes_each_tune_the_last_layer_of_minilm(serve):
         random, scope = np.random.default_rng(client), new_scope(daemon, durable=client % 10 == 0)
         feeds, targets = sentences(random, batch=2, tokens=8), random.normal(size=(2, 8, 384)).astype(np.float32)
         loss = labelled("squared_error", targets)
-        reply = train(daemon, "minilm", scope, feeds, loss, variables=patterns, optimizer=optimizer, steps=3)
+        reply = train(
+            daemon, "minilm", scope, feeds, loss, variables=["encoder.layer.5.*"], optimizer=optimizer, steps=3
+        )
 
         layer = encoder.encoder.layer[5] = copy.deepcopy(shared).requires_grad_(True)
         reference = torch.optim.SGD(layer.parameters(), 0.5, 0.9)

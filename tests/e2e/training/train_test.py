@@ -284,6 +284,20 @@ def test_the_parameters_of_spelt_out_norms_are_trainable_and_statistics_and_mask
     assert gradients(daemon, "norms", {"x": SHARES}).keys() == {"gamma", "beta", "shift", "w"}
 
 
+def test_a_glob_finds_the_weights_that_pytorch_exported_without_names(daemon):
+    nodes = [
+        helper.make_node("MatMul", ["x", "onnx::MatMul_7"], ["a"], "/body/layer.0/MatMul"),
+        helper.make_node("Add", ["a", "body.layer.0.bias"], ["b"], "/body/layer.0/Add"),
+        helper.make_node("MatMul", ["b", "onnx::MatMul_8"], ["y"], "/head/MatMul"),
+    ]
+    weights = {"onnx::MatMul_7": W, "body.layer.0.bias": B, "onnx::MatMul_8": np.eye(3)}
+    daemon.upload("net", oracle.make_model(nodes, {"x": X}, ["y"], weights))
+    for glob, expected in [("body.layer.0.*", list(weights)[:2]), ("*.weight", list(weights)[::2])]:
+        scope = new_scope(daemon, durable=False)
+        train(daemon, "net", scope, {"x": X}, "y", variables=[glob], optimizer="sgd")
+        assert set(daemon.call("GET", f"/api/v1/scopes/{scope}")["variables"]) == {f"net/{name}" for name in expected}
+
+
 def test_training_needs_a_scope(daemon, scope):
     with pytest.raises(ServerError, match=r"^400 .*X-Scope"):
         train(daemon, "linear", None, {"x": X.tolist()}, BY_CLASS)
