@@ -30,9 +30,11 @@ def add(name: str, model: str, tolerance: float = oracle.TOLERANCE, **sizes: int
             expected = oracle.run_reference(path, feeds)
             oracle.assert_outputs_close(answers(arguments, expected, Path(folder)), expected, tolerance)
             for threads in [1] if settings.quick or len(CORES) == 1 else [1, 2]:
+                # Before pinning: OpenVINO keeps to the cores that it first sees, and puts this process back on them.
+                peers = _open_peers(path, feeds, threads)
                 os.sched_setaffinity(0, CORES[:threads])
                 try:
-                    row = _compare(name, arguments, _open_peers(path, feeds, threads), threads, settings)
+                    row = _compare(name, arguments, peers, threads, settings)
                 finally:
                     os.sched_setaffinity(0, CORES)
                 yield row
