@@ -101,7 +101,8 @@ export function graphView(model) {
     const ranked = [...costs.values()].sort((a, b) => b.seconds - a.seconds);
     for (const [node, shape] of shapes) {
       const { op = node.op, seconds } = costs.get(node) ?? {};
-      shape.querySelector(".op").textContent = shortened(op === node.op ? op : `${node.op} in ${op}`, 14);
+      const name = op === node.op ? nameOf(node) : `fused into ${op}`;
+      shape.querySelector(".name").textContent = name.length > 25 ? `…${name.slice(-24)}` : name;
       shape.querySelector(".time").textContent = seconds ? duration(seconds) : "";
       shape.style.setProperty("--heat", `${seconds ? 8 + (62 * seconds) / ranked[0].seconds : 0}%`);
     }
@@ -111,15 +112,14 @@ export function graphView(model) {
 
   /** @param {any} node @param {{x: number, y: number}} box */
   function shapeOf(node, { x, y }) {
-    const name = nameOf(node);
     return svg(
       "g",
       { class: node.op === "Input" ? "node input" : "node", transform: `translate(${x - WIDTH / 2},${y})`, onclick: () => select(node) },
-      svg("title", {}, `${name} ${typeText(node.outputs[0])}`),
+      svg("title", {}, `${node.op} ${nameOf(node)} ${typeText(node.outputs[0])}`),
       svg("rect", { width: WIDTH, height: HEIGHT, rx: 6 }),
-      svg("text", { x: 8, y: 16, class: "op" }),
+      svg("text", { x: 8, y: 16, class: "op" }, shortened(node.op, 12)),
       svg("text", { x: WIDTH - 8, y: 16, class: "time" }),
-      svg("text", { x: 8, y: 30, class: "name" }, name.length > 25 ? `…${name.slice(-24)}` : name),
+      svg("text", { x: 8, y: 30, class: "name" }),
     );
   }
 

@@ -10,7 +10,8 @@ const REDRAW_MS = 100;
 function likelyLoss({ outputs }) {
   const floats = outputs.filter(({ dtype }) => dtype.includes("float"));
   const scalar = floats.find(({ shape }) => shape?.length === 0);
-  return JSON.stringify(scalar?.name ?? { kind: "cross_entropy", output: floats[0]?.name, labels: [0] });
+  const name = JSON.stringify((scalar ?? floats[0])?.name ?? "");
+  return scalar ? name : `{"kind": "cross_entropy", "output": ${name}, "labels": [0]}`;
 }
 
 /** @param {any} model */
