@@ -32,6 +32,7 @@ typedef struct {
 /* clang-format off */
 static const option table[] = {
     {"Serving"},
+    {"name",            "NAME",      TEXT,   AT(name),            NULL,   "serve the one PATH as a model of this name"},
     {"host",            "ADDRESS",   TEXT,   AT(host),            "127.0.0.1", "where to listen; beyond loopback it needs keys or --allow-anonymous"},
     {"port",            "N",         PORT,   AT(port),            "8000", "0 takes any free port"},
     {"threads",         "N",         COUNT,  AT(threads),         NULL,   "workers (default: the CPUs that affinity and the cgroup quota allow)", 1024},
@@ -240,6 +241,7 @@ bool td_options_read(td_options *options, int argc, char **argv, td_error *err) 
     if (!td_tf_serving_apply(options, port_given, err)) return false;
     if (!options->timeout || !options->client_timeout || !options->idle_timeout)
         return td_fail(err, TD_INVALID, "a timeout of 0 would end everything at once; give a long one, such as 24h");
+    if (options->name && options->paths.count != 1) return td_fail(err, TD_INVALID, "--name needs exactly one PATH");
     if (options->data && options->store) return td_fail(err, TD_INVALID, "give --data or --store, not both");
     return !options->tls_key || options->tls_cert || td_fail(err, TD_INVALID, "--tls-key needs --tls-cert");
 }

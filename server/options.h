@@ -13,7 +13,7 @@ typedef TD_VECTOR(const char *) td_option_list;
 /* What has no default is NULL or 0 until it is given. Times are in nanoseconds, and sizes in bytes. */
 typedef struct {
     td_option_list paths;
-    const char *host;
+    const char *name, *host;
     size_t port, threads, loops;
     const char *data, *store, *default_scope;
     td_option_list states;

@@ -7,13 +7,11 @@ help_as_roff() {
     "$binary" "$1" --help | sed -E '
         s/\\/\\e/g; s/-/\\-/g
         /^$/d
-        s/^Usage: (.*)/.SS "\1"/; t
-        s/^  (\\-\\-[^ ]+( [^ ]+)?)( +(.*))?$/.TP\n\\fB\1\\fR\n\4/; t option
-        s/^  (tensord .*)/.EX\n\1\n.EE/; t
-        s/^([A-Z][a-z]+:?)$/.PP\n.I \1/; t
-        s/^ +//; b
-        :option
-        s/\n$//'
+        s/^Usage: (.*)/.SS "\1"/
+        s/^  (\\-\\-[^ ]+( [^ ]+)?) *(.*)/.TP\n\\fB\1\\fR\n\3/; s/\n$//
+        s/^  (tensord .*)/.EX\n\1\n.EE/
+        s/^([A-Z][a-z]+:?)$/.PP\n.I \1/
+        s/^ +//'
 }
 
 cat <<END

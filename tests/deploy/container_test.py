@@ -130,6 +130,7 @@ def test_the_image_is_small_and_keeps_its_state(buildah, clone, tmp_path):
             reply = output_of(*curl, f"127.0.0.1:{port}/api/v1/models/counter/run")
             assert json.loads(reply)["outputs"]["total"]["data"] == total
     assert {file.stat().st_uid for file in data.rglob("*")} == {65532}
+    assert [file for file in files.rglob("*") if file.lstat().st_uid] == [files / "data"]
     assert subprocess.run([*inside, *config["Healthcheck"]["Test"][1:]], capture_output=True).returncode == 1
 
 

@@ -25,12 +25,12 @@ def free_port() -> int:
 
 
 def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
-    deadline, pause = time.monotonic() + seconds, 0.002
+    deadline, pause = time.monotonic() + seconds, 0.001
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
         time.sleep(pause)
-        pause = min(pause * 1.2, 0.1)
+        pause = min(pause * 1.05, 0.1)
 
 
 def tensord(*arguments: Argument, env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:
