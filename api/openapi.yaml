@@ -11,7 +11,6 @@ info:
 
     With the header `Inference-Header-Content-Length`, a body is that many bytes of JSON and then raw little-endian
     tensors, one for each that has `parameters.binary_data_size` in place of `data`.
-servers: [{url: .}]
 security: [{bearer: []}, {apiKey: []}, {}]
 tags:
   - {name: Models, description: "Uploading, describing and running models"}
@@ -757,6 +756,8 @@ paths:
       summary: Metrics for Prometheus
       responses: {"200": {description: The metrics, content: {text/plain: {}}}, default: *error}
   /monitoring/prometheus/metrics: {get: *metrics}
+  /monitoring/prometheus/metrics:
+    get: {<<: *metrics, summary: "The same, where TensorFlow Serving has them"}
   /openapi.yaml:
     get:
       tags: [Server]

@@ -82,7 +82,8 @@ bool td_backend_open(td_backend *backend, const td_options *options, td_error *e
     for (size_t i = 0; i < options->sources.count; i++)
         if (!td_registry_watch(api->registry, &options->sources.items[i], err)) return false;
     for (size_t i = 0; i < options->paths.count; i++)
-        if (!td_registry_watch(api->registry, &(td_model_source){options->name, options->paths.items[i]}, err)) return false;
+        if (!td_registry_watch(api->registry, &(td_model_source){options->name, options->paths.items[i]}, err))
+            return false;
     if (!(service.scopes = api->scopes = open_scopes(backend, memory, err))) return false;
     return (api->partial_runs = td_partial_runs_new(service.run_memory / 4, err)) &&
            (api->service = td_service_new(&service, err)) && (api->loader = td_pool_new(1, err)) &&

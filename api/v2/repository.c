@@ -86,11 +86,13 @@ void td_v2_repository_load(td_exchange *exchange) {
     bool ok = read_load(exchange, &request, &err) &&
               td_registry_load(exchange->api->registry, td_exchange_parameter(exchange, "model"), &request.files, &err);
     for (size_t i = 0; i < request.files.sent_count; i++) td_buffer_free(&request.contents[i]);
+    td_buffer_text(&exchange->reply, "{}");
     td_reply_result(exchange, ok, &err);
 }
 
 void td_v2_repository_unload(td_exchange *exchange) {
     td_error err;
     bool ok = td_registry_unload(exchange->api->registry, td_exchange_parameter(exchange, "model"), &err);
+    td_buffer_text(&exchange->reply, "{}");
     td_reply_result(exchange, ok, &err);
 }
