@@ -7,8 +7,12 @@
 enum { PART_WORK = 1 << 19 };
 /* Reading a weight costs about as much as multiplying it by this many rows. */
 enum { STREAMING_ROWS = 4 };
-/* More parts than threads, so that a helper that comes late or runs slowly still takes its share. */
-enum { PARTS_PER_THREAD = 4 };
+/* A part starts with cold caches, so a thread gets only one, until they are this large. Then more make up for a helper
+ * that comes late or runs slowly. */
+enum { LARGE_PART_WORK = 1 << 27, MOST_PARTS_PER_THREAD = 4 };
+/* With this many rows of its own, a thread can afford to read all of B, and its rows stay in its cache from one layer
+ * to the next. */
+enum { OWN_ROWS = 96 };
 
 typedef struct {
     const td_gemm_kernels *kernels;
@@ -56,11 +60,12 @@ void td_gemm_run(const td_kernels *kernels, td_team *team, const td_gemm *gemm) 
         family->run(gemm);
         return;
     }
-    /* Each part reads all of one operand, so cut the other, larger one first. */
-    size_t parts = TD_MIN(worthwhile, threads * PARTS_PER_THREAD);
+    size_t rounds = TD_MIN(worthwhile / (threads * (LARGE_PART_WORK / PART_WORK)) + 1, MOST_PARTS_PER_THREAD);
+    size_t parts = TD_MIN(worthwhile, threads * rounds);
+    bool cuts_rows = gemm->rows > gemm->columns || gemm->rows >= parts * OWN_ROWS;
     size_t tiles = td_divide_up(gemm->rows, family->tile_rows),
            panels = td_divide_up(gemm->columns, family->panel_columns);
-    size_t across = gemm->columns >= gemm->rows ? TD_MIN(parts, panels) : td_divide_up(parts, tiles);
+    size_t across = cuts_rows ? td_divide_up(parts, tiles) : TD_MIN(parts, panels);
     size_t down = td_divide_up(parts, across);
     partition split = {.kernels = family,
                        .gemm = gemm,

@@ -4,6 +4,7 @@
 
 #include "engine/kernels/gemm.h"
 #include "tests/engine/kernels/guard.h"
+#include "tests/engine/kernels/windows.h"
 
 static td_matrix random_matrix(size_t rows, size_t columns) {
     size_t layout = random_between(0, 4), padding = random_between(0, 3);
@@ -74,7 +75,7 @@ static void check(const td_kernels *kernels, const td_gemm *gemm) {
         size_t column = i % gemm->c_stride;
         expected[i] = column < gemm->columns ? reference(gemm, i / gemm->c_stride, column) : gemm->c[i];
     }
-    td_gemm_run(kernels, NULL, gemm);
+    td_gemm_run(kernels, random_team(), gemm);
     double tolerance = 1e-6 + 1e-7 * (double)gemm->depth;
     /* Five standard deviations of the rounding of two operands whose elements have a variance of one third. */
     if (gemm->narrow) tolerance += 5e-5 + 2.1e-5 * (double)gemm->depth;
@@ -108,6 +109,7 @@ Test(gemm, products_that_span_several_blocks_match_a_plain_loop) {
             check_random(kernels, random_between(1, 4), random_between(200, 300), random_between(500, 1100), 2);
             check_random(kernels, random_between(5, 20), random_between(1, 40), random_between(100, 300), 9);
             check_random(kernels, random_between(150, 400), random_between(1, 20), random_between(200, 300), 2);
+            check_random(kernels, random_between(20, 60), random_between(60, 200), random_between(100, 200), 2);
         }
     }
 }
