@@ -5,6 +5,7 @@
 #include "engine/base/log.h"
 #include "engine/kernels/kernels.h"
 #include "engine/service/partial_runs.h"
+#include "engine/service/uploads.h"
 #include "server/backend.h"
 #include "server/commands/progress.h"
 #include "server/listener.h"
@@ -83,6 +84,7 @@ static void refresh(daemon_state *d) {
         bool ok = td_tls_reload(d->transport.tls, &changed, &err);
         log_reload("certificate", ok, changed, &err);
     }
+    td_uploads_tick(api->uploads);
     td_registry_refresh(api->registry, d->at_once);
     td_partial_runs_expire(api->partial_runs);
 }

@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <uv.h>
 
-enum { LEASE_MS = 200 };
+enum { LEASE_MS = 200, PATIENCE_MS = 2000, MILLISECOND = 1000000 };
 
 typedef struct {
     td_stored_models models; /* by name */
@@ -24,6 +24,7 @@ struct td_uploads {
     pthread_mutex_t lock; /* for what follows; only the loader changes `known`, and reads it freely */
     catalogue known;      /* what the registry has been given */
     bool checking, unreachable, stopped;
+    uint64_t asked_at; /* when the store was asked, until it answers */
     td_errand check;
     td_task catch_up;
     td_link waiting; /* tasks, by their own links */
@@ -56,7 +57,7 @@ static bool read_catalogue(td_store *store, void *context, td_error *err) {
 }
 
 static void renew_lease(td_uploads *uploads, const catalogue *list) {
-    uploads->fresh_until = TD_MAX(uploads->fresh_until, list->read_at + LEASE_MS * UINT64_C(1000000));
+    uploads->fresh_until = TD_MAX(uploads->fresh_until, list->read_at + (uint64_t)LEASE_MS * MILLISECOND);
     uploads->unreachable = false;
 }
 
@@ -168,14 +169,23 @@ bool td_uploads_remove(td_uploads *uploads, td_slice name, td_error *err) {
     return ok;
 }
 
-/* While the store cannot be reached, requests go on with the models that are loaded. It releases the lock. */
-static void end_check(td_uploads *uploads, bool reached) {
-    uploads->checking = false;
+/* While the store cannot be reached, requests go on with the models that are loaded. */
+static void release_waiting(td_uploads *uploads, bool reached) {
     uploads->unreachable = !reached;
     TD_LIST_EACH(link, &uploads->waiting) {
         td_list_remove(link);
         td_pool_post(uploads->pool, TD_CONTAINER_OF(link, td_task, turn));
     }
+}
+
+static void give_up_if_late(td_uploads *uploads) {
+    if (uploads->asked_at && uv_hrtime() - uploads->asked_at > (uint64_t)PATIENCE_MS * MILLISECOND)
+        release_waiting(uploads, false);
+}
+
+void td_uploads_tick(td_uploads *uploads) {
+    pthread_mutex_lock(&uploads->lock);
+    give_up_if_late(uploads);
     pthread_mutex_unlock(&uploads->lock);
 }
 
@@ -185,7 +195,9 @@ static void catch_up(td_task *task, td_runner *runner) {
     td_error ignored;
     bool reached = td_uploads_sync(uploads, &ignored);
     pthread_mutex_lock(&uploads->lock);
-    end_check(uploads, reached);
+    uploads->checking = false;
+    release_waiting(uploads, reached);
+    pthread_mutex_unlock(&uploads->lock);
 }
 
 /* The loader may be busy for long, so it is troubled only if the list has changed. */
@@ -198,13 +210,16 @@ static void check(td_errand *errand, td_store *store) {
     bool same = list.models.count == uploads->known.models.count;
     for (size_t i = 0; same && i < list.models.count; i++) same = has(&uploads->known, &list.models.items[i]);
     if (reached && same) renew_lease(uploads, &list);
-    if (reached && !same && !uploads->stopped) {
+    uploads->asked_at = 0;
+    uploads->checking = reached && !same && !uploads->stopped;
+    if (uploads->checking) {
+        uploads->unreachable = false;
         uploads->catch_up = (td_task){.run = catch_up};
         td_pool_post(uploads->loader, &uploads->catch_up);
-        pthread_mutex_unlock(&uploads->lock);
     } else {
-        end_check(uploads, reached);
+        release_waiting(uploads, reached);
     }
+    pthread_mutex_unlock(&uploads->lock);
     free_catalogue(&list);
 }
 
@@ -219,7 +234,9 @@ static bool is_from_disk(td_uploads *uploads, td_slice name) {
 bool td_uploads_hold(td_uploads *uploads, td_slice model_name, uint64_t arrived, td_task *task, td_pool *pool) {
     if (!uploads->shared || arrived <= uploads->fresh_until || is_from_disk(uploads, model_name)) return false;
     pthread_mutex_lock(&uploads->lock);
+    give_up_if_late(uploads);
     bool holds = !uploads->unreachable, starts = !uploads->checking;
+    if (starts) uploads->asked_at = uv_hrtime();
     if (holds) td_list_append(&uploads->waiting, &task->turn);
     uploads->pool = pool;
     uploads->checking = true;

@@ -3,7 +3,8 @@
  * A replica trusts its reading of the store's list for a short lease, and an upload is acknowledged only after that
  * long. So once it is, no replica that can reach the store answers from what came before.
  *
- * Threads: td_uploads_hold is for any thread. The others are for the loader's, and wait for the store. */
+ * Threads: td_uploads_hold and td_uploads_tick are for any thread. The others are for the loader's, and wait for the
+ * store. */
 #pragma once
 
 #include "engine/scope/scopes.h"
@@ -27,3 +28,5 @@ bool td_uploads_remove(td_uploads *uploads, td_slice name, td_error *err);
 /* Whether a request that arrived then (by uv_hrtime) must wait for the list to be read again. If so, `task` is posted
  * to `pool` afterwards, and should ask again. `model_name` is empty for a request that may concern any model. */
 bool td_uploads_hold(td_uploads *uploads, td_slice model_name, uint64_t arrived, td_task *task, td_pool *pool);
+/* Call it now and then: it lets held requests go if the store is slow to answer. */
+void td_uploads_tick(td_uploads *uploads);

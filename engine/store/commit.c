@@ -137,6 +137,7 @@ static void delete_subtree(td_sql *sql, const td_change *change, td_quota *added
         "DELETE FROM tensord_replies WHERE scope IN (SELECT uid FROM subtree WHERE uid <> $2) RETURNING 0, bytes"};
     static const td_statement scopes = {
         SUBTREE "DELETE FROM tensord_scopes WHERE uid IN (SELECT uid FROM subtree WHERE uid <> $2) RETURNING 1, bytes"};
+    sql->patient = true;
     td_sql_value root = TD_SQL_INT(change->row.uid);
     td_sql_value spared = TD_SQL_INT(change->kind == TD_CHANGE_DELETE ? 0 : change->row.uid);
     TD_SQL_SEND(sql, &replies, TD_SQL_WITH(root, spared), .row = on_deleted, .context = added);

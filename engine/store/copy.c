@@ -60,6 +60,7 @@ bool td_store_copy(td_store *source, td_store *target, int64_t *scope_count, int
     td_sql *from = source->sql, *to = target->sql;
     int64_t already = 0;
     td_sql_begin_write(to);
+    to->patient = true;
     TD_SQL_SEND(to, &children_first);
     TD_SQL_SEND(to, &exclude_others);
     TD_SQL_SEND(to, &held, .row = td_sql_take_integer, .context = &already);

@@ -3,7 +3,9 @@
 #include "engine/store/sql.h"
 
 #include <endian.h>
+#include <errno.h>
 #include <libpq-fe.h>
+#include <poll.h>
 #include <stdio.h>
 #include <uv.h>
 
@@ -12,6 +14,7 @@ enum {
     INT8_OID = 20,
     INT4_OID = 23,
     RECONNECT_PAUSE_MS = 100, /* while the database is down, requests fail at once between attempts */
+    PATIENCE_MS = 40000,      /* longer than lock_timeout */
     MAX_OUTSTANDING = 4096,   /* statements sent before their results are collected */
 };
 
@@ -106,8 +109,18 @@ static void deliver(connection *c, PGresult *result, const outstanding *call) {
     }
 }
 
+/* TCP's own timeouts do not notice a server that has frozen. NULL once the connection is lost. */
+static PGresult *next_result(connection *c) {
+    while (!c->lost && PQisBusy(c->link)) {
+        int ready = poll(&(struct pollfd){PQsocket(c->link), POLLIN}, 1, c->sql.patient ? -1 : PATIENCE_MS);
+        if (ready == 0 || (ready < 0 && errno != EINTR)) lose(c, "it has stopped answering");
+        if (ready > 0 && !PQconsumeInput(c->link)) lose(c, PQerrorMessage(c->link));
+    }
+    return c->lost ? NULL : PQgetResult(c->link);
+}
+
 static void take_result(connection *c, const outstanding *call) {
-    PGresult *result = PQgetResult(c->link);
+    PGresult *result = next_result(c);
     ExecStatusType status = PQresultStatus(result);
     const char *severity = PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED);
     if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK)
@@ -118,7 +131,7 @@ static void take_result(connection *c, const outstanding *call) {
     else if (status != PGRES_PIPELINE_ABORTED)
         lose(c, PQerrorMessage(c->link));
     PQclear(result);
-    if (!c->lost) PQclear(PQgetResult(c->link)); /* the NULL that ends each statement's results */
+    PQclear(next_result(c)); /* the NULL that ends each statement's results */
 }
 
 static void take_results(connection *c) {
@@ -126,8 +139,7 @@ static void take_results(connection *c) {
     if (!PQpipelineSync(c->link)) lose(c, PQerrorMessage(c->link));
     for (size_t i = 0; i < c->outstanding.count && !c->lost; i++) take_result(c, &c->outstanding.items[i]);
     c->outstanding.count = 0;
-    if (c->lost) return;
-    PGresult *result = PQgetResult(c->link);
+    PGresult *result = next_result(c);
     if (PQresultStatus(result) != PGRES_PIPELINE_SYNC) lose(c, PQerrorMessage(c->link));
     PQclear(result);
 }

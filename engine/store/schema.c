@@ -77,6 +77,7 @@ bool td_schema_migrate(td_sql *sql, td_migrations migrations, td_error *err) {
     if (format == (int64_t)migrations.count) return true;
 
     td_sql_begin_write(sql);
+    sql->patient = true;
     TD_SQL_SEND(sql, &exclude_others);
     TD_SQL_SEND(sql, &create);
     TD_SQL_SEND(sql, &select_format, .row = td_sql_take_integer, .context = &format);

@@ -18,6 +18,7 @@ void td_sql_fail_memory(td_sql *sql) { td_sql_fail(sql, TD_NO_MEMORY, "out of me
 bool td_sql_wait(td_sql *sql, td_error *err) {
     sql->collect(sql);
     if (!td_sql_failed(sql)) return true;
+    sql->patient = false;
     *err = sql->error;
     sql->error.code = TD_OK;
     return false;
@@ -36,7 +37,9 @@ void td_sql_begin_write(td_sql *sql) {
 bool td_sql_commit(td_sql *sql, td_error *err) {
     static const td_statement commit = {"COMMIT"};
     TD_SQL_SEND(sql, &commit);
-    return td_sql_wait(sql, err);
+    bool ok = td_sql_wait(sql, err);
+    sql->patient = false;
+    return ok;
 }
 
 void td_sql_take_integer(td_sql *sql, void *context, const td_sql_value *columns) {

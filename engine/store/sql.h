@@ -43,6 +43,7 @@ typedef struct {
 
 struct td_sql {
     bool is_postgres;
+    bool patient;   /* this transaction's statements may take any time; otherwise long silence is a lost connection */
     td_error error; /* the sticky one */
 
     void (*send)(td_sql *sql, const td_sql_call *call);

@@ -128,6 +128,8 @@ static void close_connection(td_sql *sql) {
 }
 
 static connection *new_connection(td_error *err) {
+    /* Its statistics take a global lock for every allocation. After SQLite's first use this does nothing. */
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
     connection *c = calloc(1, sizeof *c);
     if (!c) {
         (void)td_fail_memory(err);

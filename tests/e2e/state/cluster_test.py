@@ -6,6 +6,7 @@ import itertools
 import os
 import random
 import shutil
+import signal
 import subprocess
 import threading
 import time
@@ -185,6 +186,20 @@ def test_stateless_inference_goes_on_while_the_database_is_down(replicas, databa
         database_server.start()
     wait_until(lambda: scope.request("GET").status == 200, "the replica to reconnect")
     assert scope.add() == 2
+
+
+def test_a_frozen_database_holds_nothing_up_for_ever(serve, address, database_server):
+    daemon = serve("--store", address + "&application_name=frozen")
+    daemon.upload("counter", COUNTER)
+    scope = Scope(daemon, "s").create()
+    backend = int(database_server.query(address, "SELECT pid FROM pg_stat_activity WHERE application_name = 'frozen'"))
+    os.kill(backend, signal.SIGSTOP)
+    try:
+        time.sleep(0.3)
+        assert Client(daemon.port, timeout=20).run("counter", fetches=["count"])["count"] == 0
+        assert scope.add(1, "k") == 1  # on a new connection
+    finally:
+        os.kill(backend, signal.SIGCONT)
 
 
 def test_one_command_moves_the_embedded_store(serve, address, tmp_path):
