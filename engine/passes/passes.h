@@ -4,7 +4,7 @@
 #include "engine/graph/rewrite.h"
 
 typedef struct {
-    bool bf16; /* matrix products may round their operands to bfloat16 */
+    bool bf16; /* matrix products may round their operands to 16 bits */
 } td_pass_options;
 
 /* A pass gets the root graph and each subgraph in turn, tidied. It need not leave them tidy.
