@@ -103,19 +103,19 @@ static bool trace(const td_draft *draft, const td_node *node, td_tensor *origins
 /* Indices that are computed from the number of rows, as in mask[arange(rows), ...], may still send each run its own. */
 static bool moves_each_its_own(const prover *p, const td_node *node, int axis) {
     int from_axis = standing_of(p, node->in[0]);
-    if (!(node->op->flags & TD_OP_MOVES) || from_axis < 0 || node->output_count != 1 || node->op->outputs[0] != 'T' ||
-        node->op->inputs[0] != 'T' || td_node_input_room(node) > MOST_TRACED_INPUTS)
+    if (!(node->op->flags & TD_OP_MOVES) || from_axis == MIXED || node->output_count != 1 ||
+        node->op->outputs[0] != 'T' || node->op->inputs[0] != 'T' || td_node_input_room(node) > MOST_TRACED_INPUTS)
         return false;
     td_tensor one = {0}, stack = {0};
     bool ok = trace(&p->one, node, &one) && trace(&p->stack, node, &stack);
     const td_shape *source = &td_draft_slot(&p->one, node->in[0])->tensor->shape;
-    size_t from_block = td_shape_span(source, from_axis, source->rank), count = (size_t)p->count;
+    size_t from_block = td_shape_span(source, TD_MAX(from_axis, 0), source->rank), count = (size_t)p->count;
     size_t block = td_shape_span(&one.shape, axis, one.shape.rank);
     for (size_t i = 0, total = ok ? td_tensor_count(&stack) : 0; ok && i < total; i++) {
-        size_t member = i / block % count,
-               origin = (size_t)((int32_t *)one.data)[i / block / count * block + i % block];
-        ok = (size_t)((int32_t *)stack.data)[i] ==
-             (origin / from_block * count + member) * from_block + origin % from_block;
+        size_t origin = (size_t)((int32_t *)one.data)[i / block / count * block + i % block];
+        if (from_axis != SHARED)
+            origin = (origin / from_block * count + i / block % count) * from_block + origin % from_block;
+        ok = (size_t)((int32_t *)stack.data)[i] == origin;
     }
     td_tensor_release(&one);
     td_tensor_release(&stack);

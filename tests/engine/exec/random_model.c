@@ -154,6 +154,10 @@ static td_value *random_node(random_model *m, td_graph *g) {
     case 14:
         return attend(m, g, x);
     case 15:
+        if (below(m, 2)) {
+            td_value *repeats = td_emit(g, "Concat", TD_IN(rows_of(g, x), TD_INT_VECTOR(g, 1, 2)), axis_of(g, 0));
+            return TD_EMIT(g, "Tile", weight(m, TD_SHAPE(1, HEIGHT, WIDTH / 2)), repeats);
+        }
         return TD_EMIT(g, "Expand", weight(m, TD_SHAPE(HEIGHT, 1)), TD_EMIT(g, "Shape", x));
     case 16:
         return td_emit(g, "Conv", TD_IN(x, weight(m, TD_SHAPE(HEIGHT, HEIGHT, 3)), weight(m, TD_SHAPE(HEIGHT))),
