@@ -66,6 +66,7 @@ if(TD_TESTS)
   pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/engine/*.c tests/api/*.c tests/server/*.c tests/support/*.c)
   add_executable(unit_tests ${test_sources})
+  target_compile_definitions(unit_tests PRIVATE TD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_link_libraries(unit_tests PRIVATE tensord_server PkgConfig::CRITERION)
 
   # Never built. It tells clang-tidy how to read the sources that other builds compile.

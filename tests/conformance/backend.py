@@ -1,13 +1,14 @@
 """The backend tests that come with the `onnx` package, and those of them that tensord does not pass."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from tests.support.client import Arrays
 
@@ -73,45 +74,30 @@ def _read(path: Path, kind: onnx.TypeProto) -> Any:
     return numpy_helper.to_array(onnx.load_tensor(path))
 
 
-def _feed_sequence(graph: onnx.GraphProto, port: onnx.ValueInfoProto, items: list[np.ndarray]) -> Arrays:
-    feeds = {f"{port.name}[{index}]": item for index, item in enumerate(items)}
-    kind = port.type.optional_type.elem_type if port.type.HasField("optional_type") else port.type
-    element = kind.sequence_type.elem_type.tensor_type.elem_type
-    graph.input.extend(helper.make_tensor_value_info(name, element, item.shape) for name, item in feeds.items())
-    op, attributes = ("SequenceConstruct", {}) if items else ("SequenceEmpty", {"dtype": element})
-    graph.node.append(helper.make_node(op, feeds, [port.name], **attributes))  # type: ignore[arg-type]
-    graph.input.remove(port)
-    return feeds
-
-
-def _fetch_sequence(graph: onnx.GraphProto, port: onnx.ValueInfoProto, items: list[np.ndarray]) -> Arrays:
-    expected = {f"{port.name}.length": np.array(len(items))}
-    graph.node.append(helper.make_node("SequenceLength", [port.name], expected))  # type: ignore[arg-type]
+def _padded(name: str, items: list[np.ndarray]) -> Arrays:
+    """A sequence as it crosses the wire."""
+    rank = max(item.ndim for item in items)
+    shapes = np.array([item.shape + (-1,) * (rank - item.ndim) for item in items], np.int64)
+    stack = np.zeros((len(items), *np.abs(shapes).max(0)), items[0].dtype)
     for index, item in enumerate(items):
-        name = f"{port.name}[{index}]"
-        graph.initializer.append(numpy_helper.from_array(np.array(index), f"{name}.index"))
-        graph.node.append(helper.make_node("SequenceAt", [port.name, f"{name}.index"], [name]))
-        expected[name] = item
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in expected)
-    graph.output.remove(port)
-    return expected
+        stack[index, *map(slice, np.abs(shapes[index]))] = item.reshape(np.abs(shapes[index]))
+    return {name: stack, f"{name}_shapes": shapes}
+
+
+def _read_all(case: Path, side: str, ports: Iterable[onnx.ValueInfoProto]) -> Arrays:
+    arrays: Arrays = {}
+    for index, port in enumerate(ports):
+        value = _read(case / "test_data_set_0" / f"{side}_{index}.pb", port.type)
+        if isinstance(value, list):
+            arrays |= _padded(port.name, value) if value else {port.name: np.zeros(0, np.float32)}
+        elif value is not None:
+            arrays[port.name] = value
+    return arrays
 
 
 def load(case: Path) -> tuple[onnx.ModelProto, Arrays, Arrays]:
-    """The model, feeds and expected outputs. A sequence crosses the wire as one tensor for each of its items."""
+    """The model, its feeds and the expected outputs."""
     model = onnx.load(case / "model.onnx")
-    graph = model.graph
-    weights = {weight.name for weight in graph.initializer}
-    sides = (
-        ("input", [port for port in graph.input if port.name not in weights], _feed_sequence),
-        ("output", list(graph.output), _fetch_sequence),
-    )
-    arrays: list[Arrays] = [{}, {}]
-    for values, (side, ports, unpack) in zip(arrays, sides, strict=True):
-        for index, port in enumerate(ports):
-            value = _read(case / "test_data_set_0" / f"{side}_{index}.pb", port.type)
-            if isinstance(value, list):
-                values |= unpack(graph, port, value)
-            elif value is not None:
-                values[port.name] = value
-    return model, arrays[0], arrays[1]
+    weights = {weight.name for weight in model.graph.initializer}
+    inputs = [port for port in model.graph.input if port.name not in weights]
+    return model, _read_all(case, "input", inputs), _read_all(case, "output", model.graph.output)

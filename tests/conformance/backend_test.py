@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 from tests.conformance import backend
+from tests.support import paths
 from tests.support.client import ServerError
 
 
@@ -29,3 +30,12 @@ def test_backend(daemon, case):
             np.testing.assert_allclose(actual.astype(float), wanted.astype(float), tolerance, 1e-7, err_msg=name)
         else:
             np.testing.assert_array_equal(actual, wanted, err_msg=name)
+
+
+def test_the_manual_gives_the_tally_and_every_departure():
+    page = " ".join((paths.ROOT / "docs" / "ops.md").read_text().split())
+    names = [case.name for case in backend.cases()]
+    for entry in backend.DEPARTURES:
+        count = sum(backend.departure(name) is entry for name in names)
+        assert f"| {count} | {entry.reason} |" in page
+    assert f"passes {sum(not backend.departure(name) for name in names):,} of the {len(names):,}" in page

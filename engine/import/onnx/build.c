@@ -57,10 +57,11 @@ static td_value *look_up(const td_onnx_scope *scope, td_slice name) {
     return NULL;
 }
 
-/* Clients feed and fetch the main graph's values by name, so each name needs a value of its own. */
+/* Clients feed and fetch the main graph's values by name, so each name needs a value of its own. They cannot do
+ * that with a sequence, whose name is left for its padded form.  */
 static bool bind(const td_onnx_scope *scope, td_slice name, td_value *value) {
     if (name.size == 0 || !value) return td_graph_ok(scope->graph, NULL);
-    if (is_main(scope)) {
+    if (is_main(scope) && value->type.dtype != TD_SEQUENCE) {
         td_value *keys = td_onnx_noted(&scope->builder->map_keys, value);
         if (value->name && !(value = TD_EMIT(scope->graph, "Identity", value))) return false;
         if (keys && !td_onnx_note(scope->builder, &scope->builder->map_keys, value, keys)) return false;

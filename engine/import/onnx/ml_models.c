@@ -1,6 +1,6 @@
 /* The linear and support vector models of ai.onnx.ml, and how every classifier's scores become its outputs. */
 #include "engine/import/onnx/ml.h"
-#include "engine/ops/support/build.h"
+#include "engine/ops/derived/spelling.h"
 #include "engine/ops/support/literal.h"
 
 td_onnx_transform td_onnx_take_transform(td_onnx_call *call) {
@@ -41,16 +41,12 @@ void td_onnx_classify(td_onnx_call *call, const td_tensor *labels, td_value *sco
                 td_onnx_apply_transform(call->graph, scores, td_onnx_take_transform(call)));
 }
 
-static td_value *side_by_side(td_graph *graph, td_value *left, td_value *right) {
-    return td_emit(graph, "Concat", TD_IN(left, right), TD_WITH(td_int("axis", 1)));
-}
-
 static td_value *both_margins(td_graph *graph, td_value *score) {
-    return side_by_side(graph, TD_EMIT(graph, "Neg", score), score);
+    return td_join(graph, TD_IN(TD_EMIT(graph, "Neg", score), score), 1);
 }
 
 static td_value *both_probabilities(td_graph *graph, td_value *score) {
-    return side_by_side(graph, td_sub(graph, td_scalar_like(graph, score, 1), score), score);
+    return td_join(graph, TD_IN(td_sub(graph, td_scalar_like(graph, score, 1), score), score), 1);
 }
 
 void td_onnx_classify_binary(td_onnx_call *call, const td_tensor *labels, td_value *score, bool is_probability) {
@@ -103,14 +99,17 @@ static void convert_linear_classifier(td_onnx_call *call) {
                           : both_probabilities(call->graph, scores));
 }
 
-/* |a|^2 + |b|^2 - 2ab cancels, so it is taken in float64. */
+/* One product of (a, |a|^2, 1) and (-2b, 1, |b|^2). Its terms cancel, so it is taken in float64. */
 td_value *td_onnx_squared_distances(td_graph *graph, td_value *a, td_value *b) {
     if (!a) return NULL;
-    td_value *wide_a = td_cast(graph, a, TD_FLOAT64), *wide_b = td_cast(graph, b, TD_FLOAT64);
-    td_value *sum = td_add(graph, products(graph, wide_a, td_scale(graph, wide_b, -2)),
-                           td_reduce_over(graph, "ReduceSumSquare", wide_b, TD_AXES(1), false));
-    sum = td_add(graph, sum, td_reduce_over(graph, "ReduceSumSquare", wide_a, TD_AXES(1), true));
-    return TD_EMIT(graph, "Relu", td_cast(graph, sum, a->type.dtype));
+    td_value *sides[] = {td_cast(graph, a, TD_FLOAT64), td_cast(graph, b, TD_FLOAT64)};
+    for (int i = 0; i < 2; i++) {
+        td_value *squares = td_reduce_over(graph, "ReduceSumSquare", sides[i], TD_AXES(1), true);
+        td_value *ones = td_filled_like(graph, squares, 1);
+        sides[i] =
+            td_join(graph, i ? TD_IN(td_scale(graph, sides[i], -2), ones, squares) : TD_IN(sides[i], squares, ones), 1);
+    }
+    return TD_EMIT(graph, "Relu", td_cast(graph, products(graph, sides[0], sides[1]), a->type.dtype));
 }
 
 /* [rows, vectors] */

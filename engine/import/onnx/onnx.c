@@ -12,14 +12,36 @@ static bool name_dims(td_graph *graph, td_port *port, const td_onnx_type *declar
     return true;
 }
 
-/* REST protocols have no maps, so a map crosses them as its values under its own name, and its keys under this. */
-static bool add_keys_port(td_onnx_builder *builder, td_ports *ports, td_slice map, td_value *keys) {
-    const char *name = td_arena_printf(&builder->file.arena, "%.*s_keys", (int)map.size, map.data);
-    if (!name) return td_graph_fail_memory(builder->model->graph);
-    if (td_map_get(&builder->file.graph->definitions, td_slice_of(name)))
-        return td_graph_fail(builder->model->graph, TD_INVALID, "the name '%s' is needed for the keys of a map", name);
-    return td_model_name(builder->model, td_slice_of(name), keys) &&
-           td_model_add_port(builder->model, ports, td_slice_of(name), keys);
+/* REST protocols carry only tensors. So a map crosses them as its values under its own name and its keys under
+ * NAME_keys, and a sequence as its padded items under its own name and their shapes under NAME_shapes. */
+static td_port *add_companion(td_onnx_builder *builder, td_ports *ports, td_slice owner, const char *suffix,
+                              td_value *value) {
+    td_model *model = builder->model;
+    const char *name = td_arena_printf(&builder->file.arena, "%.*s_%s", (int)owner.size, owner.data, suffix);
+    if (!name)
+        td_graph_fail_memory(model->graph);
+    else if (td_map_get(&builder->file.graph->definitions, td_slice_of(name)))
+        td_graph_fail(model->graph, TD_INVALID, "the name '%s' is needed for the %s of '%.*s'", name, suffix,
+                      TD_SLICE_ARGS(owner));
+    bool ok = td_graph_ok(model->graph, NULL) && td_model_name(model, td_slice_of(name), value);
+    return ok ? td_model_add_port(model, ports, td_slice_of(name), value) : NULL;
+}
+
+static td_value *unpad_input(td_onnx_builder *builder, td_ports *ports, td_slice name, td_value *padded) {
+    td_graph *graph = builder->model->graph;
+    td_value *shapes = td_onnx_no_element(graph, &(td_tensor){.dtype = TD_INT64});
+    td_port *port = add_companion(builder, ports, name, "shapes", shapes);
+    if (!port || !td_model_name(builder->model, name, padded)) return NULL;
+    port->shape = td_shape_open(2);
+    port->optional = true;
+    return TD_EMIT(graph, "SequenceUnpad", padded, shapes);
+}
+
+static bool pad_output(td_onnx_builder *builder, td_ports *ports, td_slice name, td_value *sequence) {
+    td_value *parts[2];
+    return td_emit_many(builder->model->graph, "SequencePad", TD_IN(sequence), TD_NO_ATTRS, 2, parts) &&
+           td_model_name(builder->model, name, parts[0]) && td_model_add_port(builder->model, ports, name, parts[0]) &&
+           add_companion(builder, ports, name, "shapes", parts[1]);
 }
 
 /* Dimensions that share a name are not taken to be equal: exporters reuse names for sizes that differ. */
@@ -31,21 +53,25 @@ static td_value *add_input(td_onnx_builder *builder, td_ports *ports, const td_o
         td_error_prefix(&err, "input '%.*s'", TD_SLICE_ARGS(source->name));
         return td_graph_fail_with(graph, &err);
     }
+    bool sequence = declared.type.dtype == TD_SEQUENCE;
+    if (sequence) declared = (td_onnx_type){{declared.type.element, TD_ANY_SHAPE}, .optional = declared.optional};
     td_value *value = declared.optional ? td_onnx_no_element(graph, &declared.type) : td_input(graph, &declared.type);
     td_port *port = value ? td_model_add_port(builder->model, ports, source->name, value) : NULL;
     if (!port) return NULL;
     port->shape = declared.type.shape;
     port->optional = declared.optional;
     if (!name_dims(graph, port, &declared)) return NULL;
+    if (sequence) return unpad_input(builder, ports, source->name, value);
     if (!declared.keys) return value;
     td_value *keys = td_input(graph, &(td_tensor){.dtype = declared.keys, .shape = td_shape_open(1)});
-    bool ok = keys && add_keys_port(builder, ports, source->name, keys) &&
+    bool ok = add_companion(builder, ports, source->name, "keys", keys) &&
               td_onnx_note(builder, &builder->map_keys, value, keys);
     return ok ? value : NULL;
 }
 
 /* An output's declared shape is often stale, and nothing checks it, so it only fills in what inference left open. */
 static bool add_output(td_onnx_builder *builder, td_ports *ports, const td_onnx_port *source, td_value *value) {
+    if (value->type.dtype == TD_SEQUENCE) return pad_output(builder, ports, source->name, value);
     td_port *port = td_model_add_port(builder->model, ports, source->name, value);
     if (!port) return false;
     td_onnx_type declared;
@@ -58,7 +84,7 @@ static bool add_output(td_onnx_builder *builder, td_ports *ports, const td_onnx_
         if (!name_dims(builder->model->graph, port, &declared)) return false;
     }
     td_value *keys = td_onnx_noted(&builder->map_keys, value);
-    return !keys || add_keys_port(builder, ports, source->name, keys);
+    return !keys || add_companion(builder, ports, source->name, "keys", keys);
 }
 
 static bool build_model(td_onnx_builder *builder) {

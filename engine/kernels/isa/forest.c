@@ -1,35 +1,48 @@
 #include "engine/kernels/forest.h"
 #include "engine/kernels/simd.h"
 
-/* Steps between looks at whether every walk has ended. */
-enum { STRETCH = 8 };
+/* The steps after which to look whether every walk has ended. */
+enum { FIRST_LOOK = 8, BETWEEN_LOOKS = 4 };
 
-TD_INLINE void descend(const uint32_t *nodes, size_t at[TD_FOREST_GROUP], size_t steps, const int32_t *keys) {
-    for (size_t step = 0; step < steps; step++) {
+/* Takes TD_FOREST_GROUP walks in step, so that their loads overlap. Walk i is for row i * `spread`. */
+TD_INLINE void descend(const uint32_t *nodes, size_t at[TD_FOREST_GROUP], size_t depth, const int32_t *keys,
+                       size_t spread) {
+    for (size_t step = 1; step <= depth; step++) {
         TD_UNROLL
-        for (size_t tree = 0; tree < TD_FOREST_GROUP; tree++) {
-            const uint32_t *node = nodes + at[tree];
-            at[tree] = (size_t)node[TD_NODE_CHILD] + ((int32_t)node[TD_NODE_THRESHOLD] < keys[node[TD_NODE_COLUMN]]);
+        for (size_t i = 0; i < TD_FOREST_GROUP; i++) {
+            const uint32_t *node = nodes + at[i];
+            at[i] = (size_t)node[TD_NODE_CHILD] +
+                    ((int32_t)node[TD_NODE_THRESHOLD] < keys[node[TD_NODE_COLUMN] + i * spread]);
         }
+        if (step < FIRST_LOOK || step % BETWEEN_LOOKS) continue;
+        size_t moving = 0;
+        TD_UNROLL
+        for (size_t i = 0; i < TD_FOREST_GROUP; i++) moving |= nodes[at[i] + TD_NODE_CHILD] ^ at[i];
+        if (!moving) return;
     }
 }
 
-static void walk(const uint32_t *nodes, const uint32_t *roots, size_t depth, const int32_t *keys, size_t rows,
-                 uint32_t (*found)[TD_FOREST_ROWS]) {
+static void walk_trees(const uint32_t *nodes, const uint32_t *roots, size_t depth, const int32_t *keys, size_t rows,
+                       uint32_t (*found)[TD_FOREST_ROWS]) {
     for (size_t row = 0; row < rows; row++) {
         size_t at[TD_FOREST_GROUP];
         TD_UNROLL
-        for (size_t tree = 0; tree < TD_FOREST_GROUP; tree++) at[tree] = roots[tree];
-        for (size_t left = depth, steps = STRETCH;; left -= steps, steps = STRETCH / 2) {
-            descend(nodes, at, left < steps ? left : steps, keys + row);
-            if (left <= steps) break;
-            size_t moving = 0;
-            TD_UNROLL
-            for (size_t tree = 0; tree < TD_FOREST_GROUP; tree++) moving |= nodes[at[tree] + TD_NODE_CHILD] ^ at[tree];
-            if (!moving) break;
-        }
+        for (size_t i = 0; i < TD_FOREST_GROUP; i++) at[i] = roots[i];
+        descend(nodes, at, depth, keys + row, 0);
         TD_UNROLL
-        for (size_t tree = 0; tree < TD_FOREST_GROUP; tree++) found[tree][row] = (uint32_t)at[tree];
+        for (size_t i = 0; i < TD_FOREST_GROUP; i++) found[i][row] = (uint32_t)at[i];
+    }
+}
+
+static void walk_rows(const uint32_t *nodes, uint32_t root, size_t depth, const int32_t *keys, size_t rows,
+                      uint32_t *found) {
+    for (size_t row = 0; row < rows; row += TD_FOREST_GROUP) {
+        size_t at[TD_FOREST_GROUP];
+        TD_UNROLL
+        for (size_t i = 0; i < TD_FOREST_GROUP; i++) at[i] = root;
+        descend(nodes, at, depth, keys + row, 1);
+        TD_UNROLL
+        for (size_t i = 0; i < TD_FOREST_GROUP; i++) found[row + i] = (uint32_t)at[i];
     }
 }
 
@@ -84,4 +97,4 @@ static void sweep(const td_sweep_test *tests, const td_sweep_part *parts, size_t
     }
 }
 
-const td_forest_kernels TD_KERNEL(forest) = {walk, sweep};
+const td_forest_kernels TD_KERNEL(forest) = {walk_trees, walk_rows, sweep};

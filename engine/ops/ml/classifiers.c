@@ -63,9 +63,11 @@ static void couple(const double *q, size_t classes, double *p, double *qp) {
 }
 
 static double weigh(const double *coefficients, const float *kernel, size_t first, size_t end) {
-    double sum = 0;
-    for (size_t i = first; i < end; i++) sum += coefficients[i] * kernel[i];
-    return sum;
+    double sums[4] = {0}; /* apart, so that the additions overlap */
+    for (; first + 4 <= end; first += 4)
+        for (size_t i = 0; i < 4; i++) sums[i] += coefficients[first + i] * kernel[first + i];
+    for (; first < end; first++) sums[0] += coefficients[first] * kernel[first];
+    return sums[0] + sums[1] + sums[2] + sums[3];
 }
 
 /* Gives the winner. */

@@ -53,8 +53,12 @@ static const uint32_t *find_leaves(const td_forest_tables *tables, const td_fore
                                    size_t rows, found_rows *found) {
     const td_kernels *kernels = td_kernels_get();
     size_t sweeping = (size_t)group->test_count * (rows + kernels->lanes - 1);
-    if (sweeping == 0 || sweeping >= rows * group->depth * TD_FOREST_GROUP * STEP_COST * kernels->lanes) {
-        kernels->forest->walk(tables->nodes.data, group->roots, group->depth, keys, rows, found);
+    size_t by_rows = group->count * td_divide_up(rows, TD_FOREST_GROUP), walks = TD_MIN(by_rows, rows);
+    if (sweeping == 0 || sweeping >= walks * group->depth * TD_FOREST_GROUP * STEP_COST * kernels->lanes) {
+        if (by_rows > rows)
+            kernels->forest->walk_trees(tables->nodes.data, group->roots, group->depth, keys, rows, found);
+        for (size_t tree = 0; by_rows <= rows && tree < group->count; tree++)
+            kernels->forest->walk_rows(tables->nodes.data, group->roots[tree], group->depth, keys, rows, found[tree]);
         return (const uint32_t *)tables->nodes.data + TD_NODE_LEAF;
     }
     for (size_t tree = 0; tree < group->count; tree++)

@@ -1,5 +1,5 @@
-/* ONNX's optionals. One that holds a value is that value, so clients feed and fetch it as usual. One that holds nothing
- * is a tensor whose TD_MAX_RANK dimensions are all zero, or a sequence of just that tensor. */
+#include "engine/ops/sequence/optional.h"
+
 #include "engine/graph/graph.h"
 #include "engine/ops/sequence/sequence.h"
 
@@ -7,14 +7,12 @@ typedef struct {
     td_dtype dtype;
 } none_attrs;
 
-static const td_shape no_shape = {.rank = TD_MAX_RANK};
-
-static bool has_element(const td_tensor *x) {
+bool td_optional_has_element(const td_tensor *x) {
     if (x && x->dtype == TD_SEQUENCE) {
         if (td_sequence_of(x)->count != 1) return true;
         x = &td_sequence_of(x)->items[0].tensor;
     }
-    return x && !td_shape_equal(&x->shape, &no_shape);
+    return x && !td_shape_equal(&x->shape, &TD_NO_ELEMENT_SHAPE);
 }
 
 static bool none_types(td_infer *c, td_error *err) {
@@ -23,7 +21,7 @@ static bool none_types(td_infer *c, td_error *err) {
     return true;
 }
 
-static bool none_run(const td_call *c, td_error *err) { return td_call_allocate(c, 0, &no_shape, err); }
+static bool none_run(const td_call *c, td_error *err) { return td_call_allocate(c, 0, &TD_NO_ELEMENT_SHAPE, err); }
 
 static bool has_shape(td_infer *c, td_error *err) {
     (void)err;
@@ -33,12 +31,12 @@ static bool has_shape(td_infer *c, td_error *err) {
 
 static bool has_run(const td_call *c, td_error *err) {
     (void)err;
-    *(uint8_t *)c->out[0].data = has_element(c->in[0]);
+    *(uint8_t *)c->out[0].data = td_optional_has_element(c->in[0]);
     return true;
 }
 
 static bool get_run(const td_call *c, td_error *err) {
-    if (!has_element(c->in[0])) return td_fail(err, TD_INVALID, "the optional value holds nothing");
+    if (!td_optional_has_element(c->in[0])) return td_fail(err, TD_INVALID, "the optional value holds nothing");
     return td_call_take(c, 0, &c->out[0], err);
 }
 

@@ -149,3 +149,15 @@ def test_an_optional_input_may_be_left_out(daemon):
     x = np.float32([1, 2])
     assert daemon.infer("optional", {"x": x})["y"].tolist() == [-1, -2]
     assert daemon.infer("optional", {"x": x, "bias": x})["y"].tolist() == [2, 4]
+
+
+def test_a_sequence_crosses_the_wire_padded_with_its_shapes(daemon):
+    appending = model("main (seq(string[]) s, string[N] x) => (seq(string[]) t) { t = SequenceInsert (s, x) }")
+    daemon.upload("append", appending)
+    feeds = {"s": [["a", "b"], ["c", "padding"]], "x": ["d", "e", "f"]}
+    outputs = daemon.run("append", feeds | {"s_shapes": [[2], [1]]})
+    assert outputs["t"].tolist() == [["a", "b", ""], ["c", "", ""], ["d", "e", "f"]]
+    assert outputs["t_shapes"].tolist() == [[2], [1], [3]]
+    assert daemon.run("append", feeds, ["t_shapes"])["t_shapes"].tolist() == [[2], [2], [3]]
+    with pytest.raises(ServerError, match=r"400 .*item 1 has a size of 3 where 2 were sent"):
+        daemon.run("append", feeds | {"s_shapes": [[2], [3]]})

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import oracle, paths, zoo
-from tests.support.zoo import classical, exports
+from tests.support.zoo import classical, detectors, exports
 
 DTYPE_OF_ORT = {"float": np.float32, "double": np.float64, "string": object}
 
@@ -59,6 +59,12 @@ def check_model(serve, name, sizes):
 @pytest.mark.parametrize("name", exports.names(exports.PRETRAINED | exports.ARCHITECTURES))
 def test_pytorch_export(serve, name):
     check_model(serve, name, [{"batch": 1, "length": 9}, {"batch": 2, "length": 37}])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", detectors.DETECTORS)
+def test_detector(serve, name):
+    check_model(serve, name, [{"length": 12}, {"length": 21}])
 
 
 @pytest.mark.full

@@ -105,6 +105,14 @@ ARCHITECTURES = {
     "deberta": language(
         "DebertaV2Model", {**SMALL_TEXT, "relative_attention": True, "pos_att_type": ["p2c", "c2p"]}, HIDDEN
     ),
+    "gemma": language(
+        "Gemma2ForCausalLM",
+        {**SMALL_TEXT, "num_key_value_heads": 2, "head_dim": 16, "sliding_window": 8},
+        use_cache=False,
+    ),
+    "modernbert": language(
+        "ModernBertModel", SMALL_TEXT | {f"{role}_token_id": 1 for role in ("bos", "eos", "cls", "sep")}, HIDDEN
+    ),
     "mpnet": language("MPNetModel", SMALL_TEXT, HIDDEN),
     "convbert": language("ConvBertModel", {**SMALL_TEXT, "embedding_size": 64}, HIDDEN),
     "swin": replace(
