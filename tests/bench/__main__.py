@@ -23,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, help="for each contender (default 2, or 1 with --quick)")
     parser.add_argument("--peer", action="append", default=[], choices=[*REAL_SERVERS, "all"], help="try it too")
     parser.add_argument("--avx2", action="store_true", help="hold tensord and OpenVINO to AVX2")
+    parser.add_argument("--report", type=Path, metavar="FILE", help="keep the tables so far in a file")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the first table as .svg or .png")
     return parser.parse_args()
 
@@ -59,8 +60,10 @@ def main() -> int:
         except KeyboardInterrupt:
             failed = True
             break
+        if arguments.report:
+            arguments.report.write_text(report.markdown(rows) + "\n")
     print(report.markdown(rows))
-    if arguments.chart:
+    if arguments.chart and any(row.ratio for row in rows):
         report.draw_chart(rows, arguments.chart)
     return int(failed)
 

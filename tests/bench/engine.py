@@ -16,7 +16,7 @@ from tests.support import oracle, zoo
 from tests.support.client import Arrays
 from tests.support.daemon import tensord
 
-ROUND_SHARE = 0.25  # of a served round: with no queue to fill, a median settles sooner
+ROUND_SHARE = 0.15  # of a served round: with no queue to fill, a median settles sooner
 
 
 def add(name: str, model: str, tolerance: float = oracle.TOLERANCE, **sizes: int) -> None:

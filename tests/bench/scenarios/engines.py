@@ -1,4 +1,4 @@
-"""The models of the served workloads and of the corpus, with no HTTP."""
+"""Single runs with no HTTP, starting with the models of the served workloads and of the corpus."""
 
 from tests.bench.engine import add
 
@@ -13,3 +13,16 @@ add("minilm-128", "minilm", tokens=128)
 add("bert-128", "bert", tokens=128)
 add("mobilenetv2", "mobilenetv2")
 add("resnet50", "resnet50")
+
+# Rounding to 8 bits magnifies a difference in the last place: on the first two, ONNX Runtime's optimised and plain runs
+# are 2% apart.
+add("minilm-int8", "minilm-int8", tolerance=0.03, tokens=128)
+add("resnet50-qdq", "resnet50-qdq", tolerance=0.03)
+add("mobilenetv2-qoperator", "mobilenetv2-qoperator")
+
+# Architectures beyond those that the kernels were tuned on. The miniatures have a few narrow layers.
+for model in ("distilbert", "mobilevit", "segformer", "wav2vec2"):
+    add(model, model)
+for model in ("convnext", "deberta", "swin", "yolos"):
+    add(f"{model}-miniature", model)
+add("xgboost", "xgboost", batch=100)

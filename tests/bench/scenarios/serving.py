@@ -11,3 +11,15 @@ add("minilm-128", Workload("MiniLM-L6, 128 tokens, JSON", "minilm", goal=1.3, si
 add("mobilenetv2-json", Workload("MobileNetV2, JSON", "mobilenetv2", goal=3, connections=8))
 add("mobilenetv2", Workload("MobileNetV2, binary", "mobilenetv2", goal=2, binary=True, connections=8))
 add("resnet50", Workload("ResNet-50, binary", "resnet50", goal=1.3, binary=True, connections=4))
+add(
+    "resnet50-bf16",
+    Workload(
+        "ResNet-50, binary, bf16",
+        "resnet50",
+        2,
+        binary=True,
+        connections=4,
+        options=["--precision=bf16"],
+        tolerance=0.01,
+    ),
+)
