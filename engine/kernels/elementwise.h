@@ -1,4 +1,4 @@
-/* Elementwise float32 arithmetic and movement. Strides count elements. Unless a kernel says otherwise, its
+/* Elementwise float32 arithmetic. Strides count elements. Unless a kernel says otherwise, its
  * result may be one of its operands. */
 #pragma once
 
@@ -81,7 +81,4 @@ typedef struct td_elementwise_kernels {
     void (*binary)(td_binary_kind kind, const td_binary_rows *rows);
     /* y = condition ? a : b along one row. It only moves bits, so it serves any elements of four bytes. */
     void (*select)(float *y, const uint8_t *condition, const td_row_operand *a, const td_row_operand *b, size_t count);
-    void (*fill)(float *y, const float *element, size_t count);
-    /* y[row * y_stride + column] = x[column * x_stride + row], moving bits only. They must not overlap. */
-    void (*transpose)(float *y, size_t y_stride, const float *x, size_t x_stride, size_t rows, size_t columns);
 } td_elementwise_kernels;

@@ -50,6 +50,12 @@ typedef float vf32_unaligned __attribute__((vector_size(TD_LANES * 4), aligned(4
 /* Subtracting zero keeps the sign of -0, where adding it would not. */
 TD_INLINE vf32 vf32_splat(float x) { return x - (vf32){0}; }
 TD_INLINE vi32 vi32_splat(int32_t x) { return x + (vi32){0}; }
+/* Through an integer, because arithmetic would quieten bits that spell a signalling NaN. */
+TD_INLINE vf32 vf32_splat_bits(const float *element) {
+    int32_t bits;
+    memcpy(&bits, element, sizeof bits);
+    return (vf32)vi32_splat(bits);
+}
 TD_INLINE vf32 vf32_zero(void) { return (vf32){0}; }
 TD_INLINE vf32 vf32_load(const float *from) { return *(const vf32_unaligned *)from; }
 TD_INLINE void vf32_store(float *to, vf32 x) { *(vf32_unaligned *)to = x; }

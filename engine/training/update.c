@@ -1,7 +1,7 @@
 #include "engine/training/update.h"
 
-#include "engine/kernels/elementwise.h"
 #include "engine/kernels/gemm.h"
+#include "engine/kernels/movement.h"
 
 enum {
     STRIP_FLOATS = 1 << 16, /* of the right factor, which should stay in L2 while every row passes over it */
@@ -51,7 +51,7 @@ bool td_update_from_product(const td_descent *rule, const td_tensor factors[2], 
     const td_kernels *kernels = td_kernels_get();
     blocking b = blocking_for(factors);
     kernels->gemm->pack(scratch, (td_matrix){factors[1].data, b.columns, 1}, b.depth, b.columns);
-    kernels->elementwise->transpose(scratch + b.left_at, b.depth, factors[0].data, b.rows, b.rows, b.depth);
+    kernels->movement->transpose(scratch + b.left_at, b.depth, factors[0].data, b.rows, b.rows, b.depth);
     td_gemm block = {.depth = b.depth, .c = scratch + b.block_at};
     for (size_t column = 0; column < b.columns; column += block.columns) {
         block.c_stride = block.columns = TD_MIN(b.block_columns, b.columns - column);

@@ -70,5 +70,25 @@ CONVERSION(from_bfloat16, float, uint16_t, float_of((uint32_t)x << 16))
 CONVERSION(to_float16, uint16_t, float, narrow_float16(x))
 CONVERSION(to_bfloat16, uint16_t, float, narrow_bfloat16(x))
 
-const td_conversion_kernels TD_KERNEL(conversion) = {from_int8,     from_uint8, from_int32, from_float16,
-                                                     from_bfloat16, to_float16, to_bfloat16};
+TD_INLINE bool truncate_floats(size_t size, char *to, const float *from, size_t count) {
+    vi32 misfits = {0};
+    for (size_t i = 0; i < count; i += TD_LANES) {
+        vf32 x = vf32_load_upto(from + i, count - i);
+        vi32 fits = vf32_abs(x) < 0x1p31f, whole = vi32_from_f32(vf32_select(fits, x, vf32_zero()));
+        uint8_t bytes[TD_LANES];
+        for (int lane = 0; size == 1 && lane < TD_LANES; lane++) bytes[lane] = (uint8_t)whole[lane];
+        const void *results = size == 1 ? (const void *)bytes : &whole;
+        if (i + TD_LANES <= count)
+            memcpy(to + i * size, results, TD_LANES * size);
+        else
+            memcpy(to + i * size, results, (count - i) * size);
+        misfits |= ~fits;
+    }
+    return !vi32_any(misfits);
+}
+
+static bool to_int32(void *to, const void *from, size_t count) { return truncate_floats(4, to, from, count); }
+static bool to_byte(void *to, const void *from, size_t count) { return truncate_floats(1, to, from, count); }
+
+const td_conversion_kernels TD_KERNEL(conversion) = {from_int8,  from_uint8,  from_int32, from_float16, from_bfloat16,
+                                                     to_float16, to_bfloat16, to_int32,   to_byte};

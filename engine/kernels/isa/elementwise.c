@@ -201,18 +201,11 @@ static void binary(td_binary_kind kind, const td_binary_rows *rows) {
 #undef CASE
 }
 
-/* Through an integer, because arithmetic would quieten bits that spell a signalling NaN. */
-TD_INLINE vf32 splat_bits(const float *element) {
-    int32_t bits;
-    memcpy(&bits, element, sizeof bits);
-    return (vf32)vi32_splat(bits);
-}
-
 static void select_row(float *y, const uint8_t *condition, const td_row_operand *a, const td_row_operand *b,
                        size_t count) {
     const float *if_true = a->data, *if_false = b->data;
     bool a_repeats = a->repeats, b_repeats = b->repeats;
-    vf32 a_first = splat_bits(if_true), b_first = splat_bits(if_false);
+    vf32 a_first = vf32_splat_bits(if_true), b_first = vf32_splat_bits(if_false);
     size_t i = 0;
     for (; i + TD_LANES <= count; i += TD_LANES)
         vf32_store(y + i,
@@ -222,38 +215,4 @@ static void select_row(float *y, const uint8_t *condition, const td_row_operand 
         memmove(y + i, condition[i] ? if_true + (a_repeats ? 0 : i) : if_false + (b_repeats ? 0 : i), sizeof *y);
 }
 
-static void fill(float *y, const float *element, size_t count) {
-    vf32 lanes = splat_bits(element);
-    for (size_t i = 0; i < count; i += TD_LANES) vf32_store_upto(y + i, lanes, count - i);
-}
-
-TD_INLINE void transpose_square(float *y, size_t y_stride, const float *x, size_t x_stride, size_t rows,
-                                size_t columns) {
-    vf32 square[TD_LANES];
-    TD_UNROLL
-    for (size_t i = 0; i < TD_LANES; i++)
-        square[i] = i < columns ? vf32_load_upto(x + i * x_stride, rows) : vf32_zero();
-    vf32_transpose(square);
-    TD_UNROLL
-    for (size_t i = 0; i < TD_LANES; i++)
-        if (i < rows) vf32_store_upto(y + i * y_stride, square[i], columns);
-}
-
-static void transpose(float *y, size_t y_stride, const float *x, size_t x_stride, size_t rows, size_t columns) {
-    enum { STRIP = 32 }; /* few enough lines of `x` to stay cached until the next rows use their other parts */
-    for (size_t first = 0; first < columns; first += STRIP) {
-        for (size_t row = 0; row < rows; row += TD_LANES) {
-            for (size_t column = first; column < TD_MIN(first + STRIP, columns); column += TD_LANES) {
-                float *to = y + row * y_stride + column;
-                const float *from = x + column * x_stride + row;
-                if (row + TD_LANES <= rows && column + TD_LANES <= columns)
-                    transpose_square(to, y_stride, from, x_stride, TD_LANES, TD_LANES);
-                else
-                    transpose_square(to, y_stride, from, x_stride, rows - row, columns - column);
-            }
-        }
-    }
-}
-
-const td_elementwise_kernels TD_KERNEL(elementwise) = {
-    .unary = unary, .binary = binary, .select = select_row, .fill = fill, .transpose = transpose};
+const td_elementwise_kernels TD_KERNEL(elementwise) = {.unary = unary, .binary = binary, .select = select_row};

@@ -25,10 +25,9 @@ TD_INLINE vf32 fold_in(td_fold fold, vf32 total, vf32 x) {
 TD_INLINE vf32 join(td_fold fold, vf32 a, vf32 b) { return fold_in(is_extreme(fold) ? fold : TD_FOLD_SUM, a, b); }
 
 TD_INLINE void settle(td_fold fold, double *total, float part) {
-    if (!is_extreme(fold))
-        *total += part;
-    else if ((fold == TD_FOLD_MAX ? part > *total : part < *total) || isnan(part))
-        *total = part;
+    double before = *total, next = part;
+    bool wins = (fold == TD_FOLD_MAX ? next > before : next < before) | (next != next);
+    *total = !is_extreme(fold) ? before + next : wins ? next : before;
 }
 
 TD_INLINE float fold_run(td_fold fold, const float *x, size_t count) {
@@ -68,7 +67,10 @@ TD_INLINE void fold_strip(td_fold fold, size_t ways, double *totals, const float
     float lanes[WIDTH];
     TD_UNROLL
     for (size_t way = 0; way < ways; way++) vf32_store(lanes + way * TD_LANES, parts[way]);
-    for (size_t column = 0; column < columns; column++) settle(fold, &totals[column], lanes[column]);
+    if (columns == ways * TD_LANES)
+        for (size_t column = 0; column < ways * TD_LANES; column++) settle(fold, &totals[column], lanes[column]);
+    else
+        for (size_t column = 0; column < columns; column++) settle(fold, &totals[column], lanes[column]);
 }
 
 TD_INLINE void each_column_of(td_fold fold, double *totals, const float *x, size_t rows, size_t columns,
@@ -101,4 +103,66 @@ TD_INLINE void each_column_of(td_fold fold, double *totals, const float *x, size
 FOR_EACH_FOLD(each_row)
 FOR_EACH_FOLD(each_column)
 
-const td_reduction_kernels TD_KERNEL(reduction) = {.each_row = each_row, .each_column = each_column};
+enum { NO_RANK = INT32_MIN + 1 };
+
+/* Integers in the order in which the floats win, all above NO_RANK. Both zeros have the same. */
+TD_INLINE vi32 ranks_of(td_search search, vf32 x) {
+    vi32 size = (vi32)vf32_abs(x), negative = (search.largest ? (vi32)x : ~(vi32)x) >> 31;
+    return (vi32)vf32_select(size > 0x7f800000, (vf32)vi32_splat(INT32_MAX), (vf32)((size ^ negative) - negative));
+}
+
+typedef struct {
+    vi32 ranks, positions;
+} leaders;
+
+TD_INLINE leaders no_leaders(void) { return (leaders){vi32_splat(NO_RANK), vi32_splat(0)}; }
+
+TD_INLINE leaders take_where(vi32 wins, leaders challengers, leaders best) {
+    return (leaders){(vi32)vf32_select(wins, (vf32)challengers.ranks, (vf32)best.ranks),
+                     (vi32)vf32_select(wins, (vf32)challengers.positions, (vf32)best.positions)};
+}
+
+/* The challengers come later. */
+TD_INLINE leaders challenge(td_search search, leaders best, leaders challengers) {
+    return take_where(challengers.ranks > best.ranks - (int32_t)search.last, challengers, best);
+}
+
+TD_INLINE vi32 largest_lane(vi32 x) {
+#define STEP(distance)                                                                                                 \
+    {                                                                                                                  \
+        vi32 other = TD_SHUFFLE(x, x, TD_LANE_PARTNER, distance);                                                      \
+        x = (vi32)vf32_select(other > x, (vf32)other, (vf32)x);                                                        \
+    }
+    TD_EACH_DISTANCE(STEP)
+#undef STEP
+    return x;
+}
+
+static void search_rows(td_search search, int64_t *positions, const float *x, size_t rows, size_t columns) {
+    for (size_t row = 0; row < rows; row++, x += columns) {
+        leaders best = no_leaders();
+        for (size_t i = 0; i < columns; i += TD_LANES) {
+            leaders next = {ranks_of(search, vf32_load_upto(x + i, columns - i)), vi32_iota() + (int32_t)i};
+            if (columns - i < TD_LANES) next = take_where(vi32_first(columns - i), next, no_leaders());
+            best = challenge(search, best, next);
+        }
+        /* Inverting the positions makes the first of a tie the largest. */
+        int32_t flip = search.last ? 0 : INT32_MAX;
+        vi32 tied = best.ranks == largest_lane(best.ranks);
+        positions[row] = largest_lane(tied & (best.positions ^ flip))[0] ^ flip;
+    }
+}
+
+static void search_columns(td_search search, int64_t *positions, const float *x, size_t rows, size_t columns) {
+    for (size_t column = 0; column < columns; column += TD_LANES) {
+        size_t count = TD_MIN(TD_LANES, columns - column);
+        leaders best = no_leaders();
+        for (size_t row = 0; row < rows; row++) {
+            vi32 ranks = ranks_of(search, vf32_load_upto(x + row * columns + column, count));
+            best = challenge(search, best, (leaders){ranks, vi32_splat((int32_t)row)});
+        }
+        for (size_t lane = 0; lane < count; lane++) positions[column + lane] = best.positions[lane];
+    }
+}
+
+const td_reduction_kernels TD_KERNEL(reduction) = {each_row, each_column, search_rows, search_columns};

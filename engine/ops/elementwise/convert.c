@@ -95,6 +95,12 @@ static void convert_by_tiles(td_dtype to_dtype, char *to, td_dtype from_dtype, c
     }
 }
 
+static bool truncate_by_kernel(td_dtype to_dtype, void *to, const float *from, size_t count) {
+    const td_conversion_kernels *kernels = td_kernels_get()->conversion;
+    if (to_dtype == TD_INT32) return kernels->to_int32(to, from, count);
+    return (to_dtype == TD_UINT8 || to_dtype == TD_INT8) && kernels->to_byte(to, from, count);
+}
+
 void td_convert(td_dtype to_dtype, void *to, td_dtype from_dtype, const void *from, size_t count) {
     td_conversion *kernel = kernel_for(to_dtype, from_dtype);
     if (kernel)
@@ -107,6 +113,6 @@ void td_convert(td_dtype to_dtype, void *to, td_dtype from_dtype, const void *fr
         narrow_int64(to_dtype, to, from, count);
     else if (from_dtype == TD_UINT64)
         narrow_uint64(to_dtype, to, from, count);
-    else
+    else if (from_dtype != TD_FLOAT32 || !truncate_by_kernel(to_dtype, to, from, count))
         convert_by_tiles(to_dtype, to, from_dtype, from, count);
 }

@@ -1,6 +1,7 @@
 #include "engine/ops/elementwise/elementwise.h"
 
 #include "engine/kernels/kernels.h"
+#include "engine/kernels/movement.h"
 #include "engine/ops/support/copy.h"
 
 static double sign(double x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
@@ -65,24 +66,30 @@ static void select_row(const td_elementwise *f, const td_block *block, size_t ro
     }
 }
 
-static void multiply(float *y, const float *a, const float *b, size_t count) {
-    td_kernels_get()->elementwise->binary(TD_BINARY_MUL, &(td_binary_rows){1, count, y, .a = {a}, .b = {b}});
+static void combine_floats(td_binary_kind kind, float *y, const float *a, const float *b, size_t count) {
+    td_kernels_get()->elementwise->binary(kind, &(td_binary_rows){1, count, y, .a = {a}, .b = {b}});
 }
 
-/* The exponents that models use, without libm. False for any other. */
+/* The exponents that models use, which are small whole numbers and halves, without libm. False for any other. */
 static bool common_power(const td_block *block) {
     enum { TILE = 512 };
-    float exponent = *(const float *)block->data[2], squares[TILE];
-    if (block->rows > 1 || block->step[2] || (exponent != 0.5f && exponent != 1 && exponent != 2 && exponent != 3))
-        return false;
+    const td_elementwise_kernels *kernels = td_kernels_get()->elementwise;
+    float exponent = *(const float *)block->data[2], size = fabsf(exponent), base[TILE];
+    if (block->rows > 1 || block->step[2] || size == 0 || size > 4 || 2 * size != floorf(2 * size)) return false;
     for (size_t done = 0; done < block->columns; done += TILE) {
         size_t count = TD_MIN(TILE, block->columns - done);
         float *y = (float *)block->data[0] + done;
         const float *x = (const float *)block->data[1] + done;
-        if (exponent == 0.5f) td_kernels_get()->elementwise->unary(TD_UNARY_SQRT, y, x, count);
-        if (exponent == 1) memmove(y, x, count * sizeof *y);
-        if (exponent >= 2) multiply(exponent == 2 ? y : squares, x, x, count);
-        if (exponent == 3) multiply(y, squares, x, count);
+        bool has_root = size != floorf(size);
+        if (x == y && size > 1 && size != 2) x = memcpy(base, x, count * sizeof *x);
+        if (has_root) kernels->unary(TD_UNARY_SQRT, y, x, count);
+        const float *power = has_root ? y : x;
+        for (int factor = !has_root; factor < (int)size; factor++, power = y)
+            combine_floats(TD_BINARY_MUL, y, power, x, count);
+        if (exponent < 0)
+            kernels->unary(TD_UNARY_RECIPROCAL, y, power, count);
+        else if (power != y)
+            memcpy(y, power, count * sizeof *y);
     }
     return true;
 }
@@ -99,8 +106,7 @@ static bool apply_binary(td_binary_kind kind, td_dtype dtype, const td_block *bl
     return td_binary_apply_plain(kind, dtype, block);
 }
 
-bool td_elementwise_apply(const void *function, const td_block *block) {
-    const td_elementwise *f = function;
+static bool apply_to_rows(const td_elementwise *f, const td_block *block) {
     if (f->form == TD_FORM_BINARY) return apply_binary(f->kind, f->dtype, block);
     for (size_t row = 0; row < block->rows; row++) {
         void *y = td_block_row(block, 0, row), *x = td_block_row(block, 1, row);
@@ -110,6 +116,45 @@ bool td_elementwise_apply(const void *function, const td_block *block) {
         if (f->form == TD_FORM_CAST) td_convert(f->result, y, f->dtype, x, block->columns);
     }
     return true;
+}
+
+enum { FEW_COLUMNS = 15, MANY_ROWS = 64, FLAT_ELEMENTS = 1024 };
+
+/* Whether the rows are too short for vectors, and spelling out the operands that broadcast is cheap. */
+static bool suits_flattening(const td_elementwise *f, const td_block *block) {
+    ptrdiff_t columns = (ptrdiff_t)block->columns;
+    if (columns < 2 || columns > FEW_COLUMNS || block->rows < MANY_ROWS || f->form != TD_FORM_BINARY ||
+        f->dtype != TD_FLOAT32 || block->row_stride[0] != block->step[0] * columns)
+        return false;
+    return columns <= TD_MOST_WAYS || (block->step[1] && block->step[2]);
+}
+
+static bool apply_flattened(const td_elementwise *f, const td_block *block) {
+    _Alignas(TD_ALIGNMENT) float spelt[2][FLAT_ELEMENTS];
+    const ptrdiff_t size = sizeof(float), width = (ptrdiff_t)block->columns * size;
+    ptrdiff_t steps[] = {block->step[0], size, size};
+    for (size_t row = 0, rows; row < block->rows; row += rows) {
+        rows = TD_MIN(FLAT_ELEMENTS / block->columns / 16 * 16, block->rows - row);
+        td_block flat = {1, rows * block->columns, {td_block_row(block, 0, row)}, steps, steps};
+        for (int i = 1; i <= 2; i++) {
+            char *from = td_block_row(block, i, row);
+            bool dense = block->step[i] && block->row_stride[i] == width;
+            flat.data[i] = dense ? from : (char *)spelt[i - 1];
+            if (dense || (row && block->row_stride[i] == 0)) continue;
+            td_copy_block(&(td_block){rows,
+                                      block->columns,
+                                      {flat.data[i], from},
+                                      (ptrdiff_t[]){size, block->step[i]},
+                                      (ptrdiff_t[]){width, block->row_stride[i]}},
+                          sizeof(float));
+        }
+        apply_to_rows(f, &flat);
+    }
+    return true;
+}
+
+bool td_elementwise_apply(const void *function, const td_block *block) {
+    return suits_flattening(function, block) ? apply_flattened(function, block) : apply_to_rows(function, block);
 }
 
 void td_combine(td_binary_kind kind, td_dtype dtype, void *y, const void *x, size_t count) {

@@ -14,15 +14,15 @@ static const td_field shift_fields[] = {
 static const td_field is_inf_fields[] = {{TD_FIELD(logic_attrs, detect_negative, INT), .integer = 1},
                                          {TD_FIELD(logic_attrs, detect_positive, INT), .integer = 1}};
 
-/* Compares a lone operand with itself, or with false. */
+/* IsNaN compares its operand with itself, and Not takes its exclusive or with true. */
 static bool test_run(const td_call *c, td_error *err) {
     (void)err;
-    static const uint8_t falsehood = 0;
+    static const uint8_t truth = 1;
     td_dtype dtype = c->in[0]->dtype;
     bool negates = dtype == TD_BOOL;
-    td_elementwise test = {TD_FORM_BINARY, negates ? TD_BINARY_EQUAL : TD_BINARY_NOT_EQUAL, dtype, TD_BOOL};
+    td_elementwise test = {TD_FORM_BINARY, negates ? TD_BINARY_XOR : TD_BINARY_NOT_EQUAL, dtype, TD_BOOL};
     ptrdiff_t size = (ptrdiff_t)td_dtype_size(dtype), steps[TD_WALK_OPERANDS] = {1, size, negates ? 0 : size};
-    char *x = c->in[0]->data, *other = negates ? (char *)&falsehood : x;
+    char *x = c->in[0]->data, *other = negates ? (char *)&truth : x;
     return td_elementwise_apply(&test,
                                 &(td_block){1, td_tensor_count(c->in[0]), {c->out[0].data, x, other}, steps, steps});
 }

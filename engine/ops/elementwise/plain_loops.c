@@ -115,10 +115,32 @@ static bool string_row(td_binary_kind kind, const td_block *block, size_t row) {
     }
 }
 
+/* Masks can be as large as the scores that they cover, so their logic goes eight bools at a time. */
+static bool bool_row(td_binary_kind kind, const td_block *block, size_t row) {
+    const uint64_t every_byte = 0x0101010101010101;
+    char *y = td_block_row(block, 0, row), *left = td_block_row(block, 1, row), *right = td_block_row(block, 2, row);
+    uint64_t a = (uint8_t)*left * every_byte, b = (uint8_t)*right * every_byte, result;
+    bool left_moves = block->step[1], right_moves = block->step[2];
+    bool is_logic = kind == TD_BINARY_AND || kind == TD_BINARY_OR || kind == TD_BINARY_XOR;
+    size_t done = 0;
+    for (size_t end = is_logic ? block->columns / sizeof a * sizeof a : 0; done < end; done += sizeof a) {
+        if (left_moves) memcpy(&a, left + done, sizeof a);
+        if (right_moves) memcpy(&b, right + done, sizeof b);
+        result = kind == TD_BINARY_AND ? a & b : kind == TD_BINARY_OR ? a | b : a ^ b;
+        memcpy(y + done, &result, sizeof result);
+    }
+    td_block rest = {1,
+                     block->columns - done,
+                     {y + done, left + done * left_moves, right + done * right_moves},
+                     block->step,
+                     block->row_stride};
+    return uint8_row(kind, &rest, 0);
+}
+
 bool td_binary_apply_plain(td_binary_kind kind, td_dtype dtype, const td_block *block) {
 #define ENTRY(dtype, type, name) [dtype] = name##_row,
     static bool (*const rows[TD_DTYPE_COUNT])(td_binary_kind, const td_block *, size_t) = {
-        [TD_BOOL] = uint8_row, [TD_STRING] = string_row, TD_EACH_WIDE_FLOAT(ENTRY) TD_EACH_INTEGER(ENTRY)};
+        [TD_BOOL] = bool_row, [TD_STRING] = string_row, TD_EACH_WIDE_FLOAT(ENTRY) TD_EACH_INTEGER(ENTRY)};
     for (size_t row = 0; row < block->rows; row++)
         if (!rows[dtype](kind, block, row)) return false;
     return true;

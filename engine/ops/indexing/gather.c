@@ -22,20 +22,56 @@ static bool gathered_shape(td_infer *c, const td_shape *table, td_shape *result,
 }
 
 static bool gather_shape(td_infer *c, td_error *err) {
+    if (c->concrete) c->scratch = td_tensor_count(c->in[1]) * sizeof(size_t);
     return gathered_shape(c, &c->in[0]->shape, &c->out[0].shape, err);
+}
+
+typedef struct {
+    const char *from;
+    char *to;
+    const size_t *offsets; /* of the slices within one outer position */
+    size_t count, bytes, outer_bytes;
+    size_t total, share; /* slices in all, and for each task */
+} gathering;
+
+static inline __attribute__((always_inline)) void gather_slices(gathering g, size_t first, size_t bytes) {
+    const char *from = g.from + first / g.count * g.outer_bytes;
+    char *to = g.to + first * bytes;
+    for (size_t left = TD_MIN(g.share, g.total - first), i = first % g.count; left; from += g.outer_bytes, i = 0) {
+        size_t end = TD_MIN(g.count, i + left);
+        for (left -= end - i; i < end; i++, to += bytes) memcpy(to, from + g.offsets[i], bytes);
+    }
+}
+
+static void gather_share(void *context, size_t index, int thread) {
+    (void)thread;
+    const gathering *g = context;
+    if (g->bytes == 4)
+        gather_slices(*g, index * g->share, 4);
+    else if (g->bytes == 8)
+        gather_slices(*g, index * g->share, 8);
+    else
+        gather_slices(*g, index * g->share, g->bytes);
 }
 
 static bool gather_run(const td_call *c, td_error *err) {
     td_around table = *(const td_around *)c->state;
-    size_t count = td_tensor_count(c->in[1]), bytes = table.inner * td_dtype_size(c->in[0]->dtype), position;
-    const char *from = c->in[0]->data;
-    char *to = c->out[0].data;
-    for (size_t outer = 0; outer < table.outer; outer++, from += table.size * bytes) {
-        for (size_t i = 0; i < count; i++, to += bytes) {
-            if (!td_index_read(c->in[1], i, table.size, &position, err)) return false;
-            td_copy_bytes(to, from + position * bytes, bytes);
-        }
+    size_t count = td_tensor_count(c->in[1]), bytes = table.inner * td_dtype_size(c->in[0]->dtype);
+    size_t *offsets = c->scratch, total = table.outer * count;
+    bool adjacent = true;
+    for (size_t i = 0, position; i < count; i++) {
+        if (!td_index_read(c->in[1], i, table.size, &position, err)) return false;
+        offsets[i] = position * bytes;
+        adjacent &= offsets[i] == offsets[0] + i * bytes;
     }
+    if (adjacent) {
+        td_copy_rows(c->context->team, c->out[0].data, count * bytes, (const char *)c->in[0]->data + offsets[0],
+                     table.size * bytes, table.outer, count * bytes);
+        return true;
+    }
+    gathering g = {c->in[0]->data, c->out[0].data, offsets, count, bytes, table.size * bytes, total, total};
+    if (total * table.inner >= TD_WALK_SHARED) g.share = td_divide_up(TD_WALK_SHARED / 2, table.inner);
+    td_parallel_for(c->context->team, g.share < total ? td_divide_up(total, g.share) : 1, gather_share, &g);
     return true;
 }
 

@@ -113,13 +113,26 @@ typedef struct {
     const elements_state *state;
 } elements_visit;
 
+/* The common case by itself, with nothing in the loop that the stores could be taken to change. It stops at an
+ * index that is negative or out of range, and says how far it came. */
+static size_t gather_words(uint32_t *restrict to, const uint32_t *restrict line, const int64_t *restrict indices,
+                           size_t count, size_t size, size_t stride, size_t step) {
+    size_t i = 0;
+    for (; i < count && (size_t)indices[i] < size; i++) to[i] = line[i * step + (size_t)indices[i] * stride];
+    return i;
+}
+
 static bool visit_elements(const void *context, const td_block *block) {
     elements_visit visit = *(const elements_visit *)context;
     const exchange *e = &visit.exchange;
     for (size_t row = 0; row < block->rows; row++) {
         char *line = td_block_row(block, 0, row), *item = td_block_row(block, 1, row);
-        size_t first = (size_t)(item - e->list) / e->bytes, position;
-        for (size_t i = 0; i < block->columns; i++, line += block->step[0], item += e->bytes) {
+        size_t first = (size_t)(item - e->list) / e->bytes, position, i = 0;
+        if (!e->scatters && e->bytes == 4 && e->indices->dtype == TD_INT64)
+            i = gather_words((uint32_t *)item, (const uint32_t *)line, (const int64_t *)e->indices->data + first,
+                             block->columns, visit.state->size, visit.state->stride / 4, (size_t)block->step[0] / 4);
+        line += (ptrdiff_t)i * block->step[0];
+        for (item += i * e->bytes; i < block->columns; i++, line += block->step[0], item += e->bytes) {
             if (!td_index_read(e->indices, first + i, visit.state->size, &position, e->err)) return false;
             exchange_run(e, line + position * visit.state->stride, item);
         }
@@ -218,6 +231,12 @@ static bool elements_batch(const td_node *node, int input, int axis) {
            td_dim_same(table->dims[axis], indices->dims[axis]);
 }
 
+/* Each tuple of indices picks for itself. Along a batch dimension the shape rule sees to it that both are stacked. */
+static bool gather_nd_batch(const td_node *node, int input, int axis) {
+    int64_t shared = ((const scatter_attrs *)node->attrs)->batch_dims;
+    return axis < shared || (input == 1 && axis < node->in[1]->type.shape.rank - 1);
+}
+
 enum { SCATTER_DTYPES = TD_ELEMENTS & ~TD_HALF_FLOATS };
 
 TD_OP_FAMILY(scatter) = {
@@ -228,7 +247,7 @@ TD_OP_FAMILY(scatter) = {
      .state_size = sizeof(elements_state), .types = scatter_types, .shape = elements_shape, .run = elements_run,
      .grad = scatter_grad, .batch = elements_batch},
     {"GatherND", "T I", "T", TD_ELEMENTS, TD_OP_MOVES, .fields = TD_FIELDS(scatter_attrs, gather_nd_fields),
-     .shape = nd_shape, .run = nd_run, .grad = gather_grad},
+     .shape = nd_shape, .run = nd_run, .grad = gather_grad, .batch = gather_nd_batch},
     {"ScatterND", "T I T", "T", SCATTER_DTYPES, .fields = TD_FIELDS(scatter_attrs, scatter_nd_fields),
      .types = scatter_types, .shape = nd_shape, .run = nd_run, .grad = scatter_grad},
     {0},

@@ -22,6 +22,7 @@ typedef struct {
 
 static bool describe(td_infer *c, const int64_t *before, const int64_t *after, td_error *err) {
     pad_state *state = c->state;
+    bool copies = ((const pad_attrs *)c->attrs)->mode != PAD_CONSTANT;
     td_shape kept = c->in[0]->shape;
     ptrdiff_t from_strides[TD_MAX_RANK];
     td_strides_of(c->in[0], from_strides);
@@ -29,8 +30,9 @@ static bool describe(td_infer *c, const int64_t *before, const int64_t *after, t
     for (int axis = 0; axis < kept.rank; axis++) {
         int64_t size = c->out[0].shape.dims[axis];
         kept.dims[axis] = TD_MAX(0, kept.dims[axis] + TD_MIN(before[axis], 0) + TD_MIN(after[axis], 0));
-        if (kept.dims[axis] == 0 && size > 0 && ((const pad_attrs *)c->attrs)->mode != PAD_CONSTANT)
+        if (copies && kept.dims[axis] == 0 && size > 0)
             return td_fail(err, TD_INVALID, "axis %d has no elements to pad with", axis);
+        if (copies) c->scratch = TD_MAX(c->scratch, (size_t)(size - kept.dims[axis]) * sizeof(size_t));
         state->kept[axis] = kept.dims[axis];
         state->before[axis] = TD_MIN(TD_MAX(before[axis], 0), size);
         state->to_offset += state->before[axis] * state->strides[axis];
@@ -80,30 +82,32 @@ static int64_t source_of(pad_mode mode, int64_t position, int64_t size) {
 }
 
 typedef struct {
-    pad_mode mode;
     const void *constant;
+    const size_t *sources; /* unless constant: the offset in its line of what fills each position of the margins */
     size_t element_size;
-    int64_t before, kept, size;
-    size_t stride;
+    size_t before, kept, after, stride;
 } margins;
 
+static inline void fill_margin(const margins *m, char *to, const char *line, size_t first, size_t count) {
+    enum { FEW = 8 };
+    static const td_slice zero;
+    if (m->sources) {
+        for (size_t i = 0; i < count; i++) td_copy_bytes(to + i * m->stride, line + m->sources[first + i], m->stride);
+    } else if (m->stride == m->element_size && count <= FEW) {
+        for (size_t i = 0; i < count; i++)
+            td_copy_bytes(to + i * m->stride, m->constant ? m->constant : &zero, m->stride);
+    } else {
+        td_fill(to, m->constant, m->element_size, count * m->stride / m->element_size);
+    }
+}
+
 static bool fill_margins(const void *context, const td_block *block) {
-    const margins *m = context;
-    size_t unit = m->stride / m->element_size, end = (size_t)(m->before + m->kept);
+    const margins m = *(const margins *)context;
     for (size_t row = 0; row < block->rows; row++) {
         for (size_t column = 0; column < block->columns; column++) {
             char *line = (char *)td_block_row(block, 0, row) + (ptrdiff_t)column * block->step[0];
-            if (m->mode == PAD_CONSTANT) {
-                td_fill(line, m->constant, m->element_size, (size_t)m->before * unit);
-                td_fill(line + end * m->stride, m->constant, m->element_size, ((size_t)m->size - end) * unit);
-                continue;
-            }
-            for (int64_t at = 0; at < m->size; at++) {
-                if (at == m->before) at += m->kept;
-                if (at == m->size) break;
-                int64_t source = m->before + source_of(m->mode, at - m->before, m->kept);
-                td_copy_bytes(line + (size_t)at * m->stride, line + (size_t)source * m->stride, m->stride);
-            }
+            fill_margin(&m, line, line, 0, m.before);
+            fill_margin(&m, line + (m.before + m.kept) * m.stride, line, m.before, m.after);
         }
     }
     return true;
@@ -119,13 +123,18 @@ static void pad_axis(const td_call *c, int axis) {
         td_walk_add(&lines, (td_walk_axis){(size_t)state->kept[outer], {state->strides[outer]}});
         block.data[0] += state->before[outer] * state->strides[outer];
     }
-    margins m = {.mode = ((const pad_attrs *)c->attrs)->mode,
-                 .constant = constant && td_tensor_count(constant) ? constant->data : NULL,
+    pad_mode mode = ((const pad_attrs *)c->attrs)->mode;
+    int64_t before = state->before[axis], kept = state->kept[axis], margin = y->shape.dims[axis] - kept;
+    size_t *sources = mode == PAD_CONSTANT ? NULL : c->scratch, stride = (size_t)state->strides[axis];
+    for (int64_t i = 0; sources && i < margin; i++)
+        sources[i] = (size_t)(before + source_of(mode, i - before + (i < before ? 0 : kept), kept)) * stride;
+    margins m = {.constant = constant && td_tensor_count(constant) ? constant->data : NULL,
+                 .sources = sources,
                  .element_size = td_dtype_size(y->dtype),
-                 .before = state->before[axis],
-                 .kept = state->kept[axis],
-                 .size = y->shape.dims[axis],
-                 .stride = (size_t)state->strides[axis]};
+                 .before = (size_t)before,
+                 .kept = (size_t)kept,
+                 .after = (size_t)(margin - before),
+                 .stride = stride};
     td_walk_run(&lines, c->context->team, &block, fill_margins, &m);
 }
 

@@ -119,7 +119,7 @@ TD_OP_FAMILY(rearrange) = {
      .grad = transpose_grad, .batch = td_batch_any_axis},
     {"Expand", "T I", "T", TD_ELEMENTS, TD_OP_MOVES | TD_OP_SIZED, STRIDED_COPY, .shape = expand_shape,
      .grad = expand_grad, .batch = data_batch},
-    {"Tile", "T I", "T", TD_ELEMENTS, TD_OP_MOVES, STRIDED_COPY, .shape = tile_shape, .grad = tile_grad,
+    {"Tile", "T I", "T", TD_ELEMENTS, TD_OP_MOVES | TD_OP_SIZED, STRIDED_COPY, .shape = tile_shape, .grad = tile_grad,
      .batch = td_batch_kept_axis},
     {0},
 };

@@ -43,18 +43,17 @@ typedef size_t line_search(const void *line, ptrdiff_t step, size_t count, bool 
 TD_EACH_WIDE_FLOAT(SEARCH)
 TD_EACH_INTEGER(SEARCH)
 
-/* Vectors find the piece that holds the extreme, and only that piece is searched. */
-static size_t search_long_float32(const void *line, ptrdiff_t step, size_t count, bool largest) {
-    enum { PIECE = 128 };
-    double extreme = largest ? -INFINITY : INFINITY;
-    size_t best = 0;
-    for (size_t first = 0; first < count && !isnan(extreme); first += PIECE) {
-        double before = extreme;
-        td_kernels_get()->reduction->each_row(largest ? TD_FOLD_MAX : TD_FOLD_MIN, &extreme,
-                                              (const float *)line + first, 1, TD_MIN(PIECE, count - first), 0);
-        if (extreme != before) best = first;
-    }
-    return best + search_float32((const float *)line + best, step, TD_MIN(PIECE, count - best), largest);
+/* False where vectors would be mostly empty, or positions would not fit their lanes. */
+static bool search_by_kernel(td_search search, int64_t *y, const float *x, td_around around) {
+    enum { SHORTEST_ROW = 8, FEWEST_COLUMNS = 4 };
+    const td_reduction_kernels *kernels = td_kernels_get()->reduction;
+    if (around.size > INT32_MAX / 2 || (around.inner == 1 ? around.size < SHORTEST_ROW : around.inner < FEWEST_COLUMNS))
+        return false;
+    if (around.inner == 1) kernels->search_rows(search, y, x, around.outer, around.size);
+    for (size_t outer = 0; around.inner > 1 && outer < around.outer; outer++)
+        kernels->search_columns(search, y + outer * around.inner, x + outer * around.size * around.inner, around.size,
+                                around.inner);
+    return true;
 }
 
 static bool arg_run(const td_call *c, td_error *err) {
@@ -66,8 +65,9 @@ static bool arg_run(const td_call *c, td_error *err) {
     td_dtype dtype = c->in[0]->dtype;
     bool backwards = ((const arg_attrs *)c->attrs)->select_last_index, largest = c->node->op->variant == TD_FOLD_MAX;
     ptrdiff_t step = backwards ? -(ptrdiff_t)x.inner : (ptrdiff_t)x.inner;
-    line_search *search = dtype == TD_FLOAT32 && step == 1 && x.size > 256 ? search_long_float32 : searches[dtype];
     int64_t *y = c->out[0].data;
+    if (dtype == TD_FLOAT32 && search_by_kernel((td_search){largest, backwards}, y, c->in[0]->data, x)) return true;
+    line_search *search = searches[dtype];
     for (size_t outer = 0; outer < x.outer; outer++) {
         for (size_t inner = 0; inner < x.inner; inner++) {
             size_t first = (outer * x.size + (backwards ? x.size - 1 : 0)) * x.inner + inner;

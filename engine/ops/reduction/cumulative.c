@@ -36,7 +36,7 @@ typedef struct {
 } strip;
 
 #define SCAN(type, total_type, name)                                                                                   \
-    static void scan_##name(strip s, void *to, const void *from) {                                                     \
+    static inline __attribute__((always_inline)) void scan_strip_##name(strip s, void *to, const void *from) {         \
         total_type totals[STRIP];                                                                                      \
         for (size_t line = 0; line < s.width; line++) totals[line] = s.multiplies;                                     \
         for (ptrdiff_t i = 0; i < (ptrdiff_t)s.count; i++) {                                                           \
@@ -48,6 +48,13 @@ typedef struct {
                 y[line] = (type)(s.exclusive ? before : totals[line]);                                                 \
             }                                                                                                          \
         }                                                                                                              \
+    }                                                                                                                  \
+    static void scan_##name(strip s, void *to, const void *from) {                                                     \
+        /* A lone running sum can stay in a register. */                                                               \
+        if (s.width == 1 && !s.multiplies)                                                                             \
+            scan_strip_##name((strip){1, s.count, s.step, false, s.exclusive}, to, from);                              \
+        else                                                                                                           \
+            scan_strip_##name(s, to, from);                                                                            \
     }
 #define FLOAT_SCAN(dtype, type, name) SCAN(type, double, name)
 #define INTEGER_SCAN(dtype, type, name) SCAN(type, uint64_t, name)

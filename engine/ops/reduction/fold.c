@@ -35,17 +35,24 @@ static wide neutral(td_fold fold, td_dtype dtype) {
     return (wide){.uint64 = is_min ? UINT64_MAX >> unused_bits : (uint64_t)unit};
 }
 
+/* `step` is 1, or 0 for a single total, which then stays in a register. */
 #define FOLD_LOOP(name, expression)                                                                                    \
     case TD_FOLD_##name:                                                                                               \
-        for (size_t i = 0; i < count; i++, totals += step) {                                                           \
-            number total = *totals, x = terms[i];                                                                      \
-            *totals = (expression);                                                                                    \
+        for (size_t i = 0; step && i < count; i++) {                                                                   \
+            number x = terms[i];                                                                                       \
+            total = totals[i];                                                                                         \
+            totals[i] = (expression);                                                                                  \
+        }                                                                                                              \
+        for (size_t i = 0; !step && i < count; i++) {                                                                  \
+            number x = terms[i];                                                                                       \
+            total = (expression);                                                                                      \
         }                                                                                                              \
         break;
 
 #define FOLD_FUNCTION(type, name)                                                                                      \
     static void fold_##name(td_fold fold, type *totals, size_t step, const type *terms, size_t count) {                \
         typedef type number;                                                                                           \
+        number total = *totals;                                                                                        \
         switch (fold) {                                                                                                \
             FOLD_LOOP(SUM, total + x)                                                                                  \
             FOLD_LOOP(SUM_ABS, total + (x > 0 ? x : -x))                                                               \
@@ -54,6 +61,7 @@ static wide neutral(td_fold fold, td_dtype dtype) {
             FOLD_LOOP(MAX, x > total || isnan((double)x) ? x : total)                                                  \
             FOLD_LOOP(MIN, x < total || isnan((double)x) ? x : total)                                                  \
         }                                                                                                              \
+        if (!step) *totals = total;                                                                                    \
     }
 FOLD_FUNCTION(double, float64)
 FOLD_FUNCTION(int64_t, int64)
@@ -76,12 +84,32 @@ static void fold_row(const folding *f, wide *totals, size_t step, const char *x,
     }
 }
 
+/* Rows too short to fill a vector are turned into columns first. False if the block has no such rows. */
+static bool fold_short_rows(td_fold fold, const td_block *block) {
+    enum { LONGEST = 16, FEWEST_ROWS = 32 };
+    const ptrdiff_t size = sizeof(float);
+    if (block->columns < 2 || block->columns > LONGEST || block->rows < FEWEST_ROWS) return false;
+    float turned[LONGEST * TILE];
+    for (size_t row = 0; row < block->rows; row += TILE) {
+        size_t some = TD_MIN(TILE, block->rows - row);
+        td_copy_block(&(td_block){block->columns,
+                                  some,
+                                  {(char *)turned, td_block_row(block, 1, row)},
+                                  (ptrdiff_t[]){size, block->row_stride[1]},
+                                  (ptrdiff_t[]){TILE * size, size}},
+                      sizeof(float));
+        td_kernels_get()->reduction->each_column(fold, td_block_row(block, 0, row), turned, block->columns, some, TILE);
+    }
+    return true;
+}
+
 /* Kept and folded axes alternate in the walk, so a block has a total for each row or else for each column. */
 static bool fold_block(const void *context, const td_block *block) {
     const folding *f = context;
     bool by_column = block->step[0] != 0;
     if (f->dtype == TD_FLOAT32 && f->fold != TD_FOLD_PRODUCT) {
         const td_reduction_kernels *kernels = td_kernels_get()->reduction;
+        if (!by_column && fold_short_rows(f->fold, block)) return true;
         (by_column ? kernels->each_column
                    : kernels->each_row)(f->fold, (double *)block->data[0], (const float *)block->data[1], block->rows,
                                         block->columns, (size_t)block->row_stride[1] / sizeof(float));

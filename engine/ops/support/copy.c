@@ -1,10 +1,11 @@
 #include "engine/ops/support/copy.h"
 
-#include "engine/kernels/elementwise.h"
 #include "engine/kernels/kernels.h"
+#include "engine/kernels/movement.h"
 
 /* Columns taken together when the source is strided: the cache lines that they touch serve the next rows too. */
 enum { STRIP = 256 };
+enum { SHORT_ROW_BYTES = 512, MANY = 16 };
 
 static inline __attribute__((always_inline)) void copy_strided(const td_block *block, size_t size) {
     ptrdiff_t to_step = block->step[0], from_step = block->step[1];
@@ -37,23 +38,55 @@ static void copy_elements(const td_block *block, size_t size) {
     }
 }
 
-static bool copy_block(const void *context, const td_block *block) {
-    size_t size = *(const size_t *)context;
+static void copy_runs(char *to, ptrdiff_t to_stride, const char *from, ptrdiff_t from_stride, size_t rows,
+                      size_t bytes) {
+    const ptrdiff_t word = sizeof(float);
+    bool in_words = ((uintptr_t)to | (uintptr_t)from | (size_t)to_stride | (size_t)from_stride | bytes) % word == 0;
+    if (rows > 1 && in_words && bytes > sizeof(double) && bytes <= SHORT_ROW_BYTES) {
+        td_kernels_get()->movement->copy_rows((float *)to, to_stride / word, (const float *)from, from_stride / word,
+                                              rows, bytes / word);
+        return;
+    }
+    for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++)
+        td_copy_bytes(to + row * to_stride, from + row * from_stride, bytes);
+}
+
+/* For a block whose destination is dense along a row, and whose source is dense down a column. False if no kernel
+ * suits it. */
+static bool copy_turned(const td_block *block, size_t size) {
+    const td_movement_kernels *kernels = td_kernels_get()->movement;
+    const td_regroupings *regroupings = size == 1 ? &kernels->of_bytes : &kernels->of_floats;
+    if ((size != 1 && size != sizeof(float)) || block->step[1] < 0 || block->row_stride[0] < 0) return false;
+    size_t rows = block->rows, columns = block->columns;
+    size_t to_stride = (size_t)block->row_stride[0] / size, from_stride = (size_t)block->step[1] / size;
+    if (columns <= TD_MOST_WAYS && to_stride == columns && rows >= MANY)
+        regroupings->to_groups[columns](block->data[0], block->data[1], from_stride, rows);
+    else if (rows <= TD_MOST_WAYS && from_stride == rows && columns >= MANY)
+        regroupings->to_planes[rows](block->data[0], block->data[1], to_stride, columns);
+    else if (size == sizeof(float) && from_stride && TD_MIN(rows, columns) >= 4)
+        kernels->transpose((float *)block->data[0], to_stride, (const float *)block->data[1], from_stride, rows,
+                           columns);
+    else
+        return false;
+    return true;
+}
+
+void td_copy_block(const td_block *block, size_t size) {
     bool dense = block->step[0] == (ptrdiff_t)size;
+    bool turned = dense && block->row_stride[1] == (ptrdiff_t)size && TD_MIN(block->rows, block->columns) > 1;
     if (dense && block->step[1] == (ptrdiff_t)size) {
-        for (size_t row = 0; row < block->rows; row++)
-            td_copy_bytes(td_block_row(block, 0, row), td_block_row(block, 1, row), block->columns * size);
-    } else if (dense && block->step[1] == 0 && block->columns >= 16) {
+        copy_runs(block->data[0], block->row_stride[0], block->data[1], block->row_stride[1], block->rows,
+                  block->columns * size);
+    } else if (dense && block->step[1] == 0 && block->columns >= MANY) {
         for (size_t row = 0; row < block->rows; row++)
             td_fill(td_block_row(block, 0, row), td_block_row(block, 1, row), size, block->columns);
-    } else if (dense && size == sizeof(float) && block->row_stride[1] == sizeof(float) && block->step[1] > 0 &&
-               block->row_stride[0] > 0 && TD_MIN(block->rows, block->columns) >= 4) {
-        td_kernels_get()->elementwise->transpose((float *)block->data[0], (size_t)block->row_stride[0] / size,
-                                                 (const float *)block->data[1], (size_t)block->step[1] / size,
-                                                 block->rows, block->columns);
-    } else {
+    } else if (!turned || !copy_turned(block, size)) {
         copy_elements(block, size);
     }
+}
+
+static bool copy_block(const void *size, const td_block *block) {
+    td_copy_block(block, *(const size_t *)size);
     return true;
 }
 
@@ -79,10 +112,10 @@ void td_copy_describe(td_walk *walk, const td_shape *shape, const ptrdiff_t *to_
 void td_copy_rows(td_team *team, void *to, size_t to_stride, const void *from, size_t from_stride, size_t rows,
                   size_t bytes) {
     if (bytes == 0) return;
+    if (to_stride == bytes && from_stride == bytes) bytes *= rows, rows = 1;
     /* Counted in bytes, a copy needs to be four times as long before sharing it pays. */
     if (rows * bytes < 4 * (size_t)TD_WALK_SHARED) {
-        for (size_t row = 0; row < rows; row++)
-            td_copy_bytes((char *)to + row * to_stride, (const char *)from + row * from_stride, bytes);
+        copy_runs(to, (ptrdiff_t)to_stride, from, (ptrdiff_t)from_stride, rows, bytes);
         return;
     }
     td_walk walk;
@@ -98,7 +131,7 @@ void td_fill(void *to, const void *element, size_t size, size_t count) {
     if (!element || memcmp(element, zeros, size) == 0) {
         memset(to, 0, size * count);
     } else if (size == sizeof(float)) {
-        td_kernels_get()->elementwise->fill(to, element, count);
+        td_kernels_get()->movement->fill(to, element, count);
     } else {
         memcpy(to, element, size);
         for (size_t done = 1; done < count; done *= 2)

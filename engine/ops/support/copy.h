@@ -7,6 +7,9 @@
  * may be zero. */
 void td_copy_walk(const td_walk *walk, td_team *team, void *to, const void *from, size_t size);
 
+/* The same for one block. */
+void td_copy_block(const td_block *block, size_t size);
+
 /* The walk that copies a box of `shape` between operands with these byte strides, in an order that suits the caches. */
 void td_copy_describe(td_walk *walk, const td_shape *shape, const ptrdiff_t *to_strides, const ptrdiff_t *from_strides);
 

@@ -94,7 +94,7 @@ def binary(draw):
         yield Case("Div", [a, b], expected=exactly(np.divide, a, b))
         yield Case("Mod", [a, b], {"fmod": 1}, expected=exactly(np.fmod, a, b))
         yield Case("Pow", [a, b], expected=exactly(np.power, a, b))
-        for exponent in [draw.choice([0.5, 1, 2, 3]), draw.choice([-2, -1, -0.5, 0, 4, 1.5])]:
+        for exponent in [draw.choice([0.5, 1, 2, 3]), draw.choice([-2, -1, -0.5, 0, 4, 1.5, -2.5, 0.75])]:
             b = np.array(exponent, dtype)
             base = np.where(a == -np.inf, 1, a) + np.zeros((), dtype)  # NumPy and C differ on roots of -inf and -0
             yield Case("Pow", [base, b], expected=exactly(np.power, base, b))
@@ -126,8 +126,32 @@ def binary(draw):
         yield Case("Where", [condition, a, b], expected=[np.where(condition, a, b)])
 
 
+def narrow(draw):
+    """Many rows of a few elements, which have loops of their own."""
+    for columns in [2, 3, 4, draw.number(5, 17)]:
+        rows = draw.choice([64, 100, 531])
+        x, pixels = draw.tensor((2, rows, columns), "float32", extremes=True), draw.tensor((rows, columns), "uint8")
+        for other in [x[0, 0], x[:, :, :1], x[:, :1], x[1]]:
+            yield Case(draw.choice(["Sub", "Less", "Max"]), draw.choice([[x, other], [other, x]]))
+        yield Case("Mul", [x[:, :, :1], x[0, 0]])
+        for each in [x[0], x[0].T, pixels, pixels.T]:
+            yield Case("Transpose", [each])
+        yield Case("Expand", [x[:, :, :1], ints([columns])])
+        yield Case("ReduceMax", [x, ints([2])])
+        finite = draw.tensor(x.shape, "float32")
+        yield Case("ReduceSumSquare", [finite, ints([0, 2])])
+        for axis in [1, 2]:
+            attributes = {"axis": axis, "select_last_index": draw.number(0, 1)}
+            yield Case(draw.choice(["ArgMax", "ArgMin"]), [draw.choice([x, finite.round()])], attributes)
+
+
 def casts(draw):
     dtypes = [*NUMBERS, "bool"]
+    x = np.float32([-1.9, 300.5, 2**31, -(2**31), np.nan, 1e30] * 4)
+    low_bits = ints([-1, 300, 2**31, -(2**31), 0, INT64.max] * 4)
+    for kept in (slice(2), slice(None)):
+        yield Case("Cast", [x[kept]], {"to": 6}, expected=[low_bits[kept].astype(np.int32)])
+        yield Case("Cast", [x[kept]], {"to": 2}, expected=[low_bits[kept].astype(np.uint8)])
     for source in dtypes:
         for target in ["float32", *(draw.choice([*dtypes, "bfloat16"]) for _ in range(3))]:
             to_integer = "float" in source and "int" in target  # undefined out of range
@@ -299,7 +323,7 @@ def reductions(draw):
         yield Case(op, [x], {"axis": 1})
 
 
-FAMILIES = [unary, binary, casts, shapes, movement, indexing, reductions]
+FAMILIES = [unary, binary, narrow, casts, shapes, movement, indexing, reductions]
 
 
 @pytest.mark.kernels
