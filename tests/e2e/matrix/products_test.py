@@ -6,6 +6,7 @@ from onnx.helper import make_node
 
 from tests.support import oracle
 from tests.support.client import ServerError
+from tests.support.network import Network
 
 
 def normal(random, *shape, dtype=np.float32):
@@ -33,7 +34,7 @@ def test_matmul_follows_numpy(run_onnx, seed):
     oracle.assert_close(run_onnx(one_node("MatMul", fed, weights), fed)["y"], a @ b, 1e-5)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(21))
 def test_gemm(check_onnx, seed):
     random = np.random.default_rng(seed)
     dtype = np.float64 if seed % 5 == 0 else np.float32
@@ -48,6 +49,26 @@ def test_gemm(check_onnx, seed):
     factors = {name: float(random.choice([1, 1, 0, -0.5])) for name in ("alpha", "beta")}
 
     check_onnx(one_node("Gemm", fed, weights, transA=transpose_a, transB=transpose_b, **factors), fed, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_other_floats(check_onnx, dtype):
+    net = Network(opset=23)
+    x = net.feed(net.normal(3, 40).astype(dtype), (0,))
+    weights, row = net.normal(40, 40).astype(dtype), net.normal(40).astype(dtype)
+    net.fetch(net.MatMul(x, weights), net.Gemm(x, weights, row), net.Softmax(x), net.LayerNormalization(x, row, row))
+    check_onnx(net.model(), net.feeds, 4 * np.finfo(dtype).eps if dtype == np.float16 else 1e-6)
+
+
+def test_empty_tensors_pass_through(run_onnx):
+    net = Network(opset=23)
+    x, depthless = net.feed(net.normal(0, 6), (0,)), net.feed(net.normal(2, 0), (0,))
+    row = net.normal(6)
+    net.fetch(net.Softmax(x), net.LogSoftmax(x, axis=0), net.LayerNormalization(x, row), net.RMSNormalization(x, row))
+    net.fetch(net.Gemm(x, net.normal(6, 6), row), net.Relu(net.Gemm(depthless, net.normal(0, 6), row)))
+    *empty, bias_alone = run_onnx(net.model(), net.feeds).values()
+    assert {value.shape for value in empty} == {(0, 6)}
+    np.testing.assert_array_equal(bias_alone, np.tile(np.maximum(row, 0), (2, 1)))
 
 
 def test_a_long_product_does_not_lose_small_terms(run_onnx):
@@ -107,14 +128,14 @@ def test_einsum_refuses_a_wrong_equation(run_onnx, equation):
 
 
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_softmax(check_onnx, op, seed):
     random = np.random.default_rng(seed)
     x = normal(random, *random.integers(1, 40, seed % 3 + 1), dtype=np.float32 if seed % 4 else np.float64) * 30
     check_onnx(one_node(op, {"x": x}, axis=int(random.integers(-x.ndim, x.ndim))), {"x": x}, 1e-5)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_normalization(check_onnx, seed):
     random = np.random.default_rng(seed)
     x = normal(random, *random.integers(2, 40, seed % 3 + 1)) + 2

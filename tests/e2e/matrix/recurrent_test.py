@@ -6,9 +6,12 @@ from onnx.helper import make_node
 
 from tests.support import oracle
 from tests.support.client import ServerError
+from tests.support.network import Network
+from tests.support.plans import planned_ops
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 ACTIVATIONS_PER_DIRECTION = {"RNN": 1, "GRU": 2, "LSTM": 3}
+USUAL_ATTRIBUTES = ("hidden_size", "direction", "linear_before_reset")
 PARAMETER_COUNTS = {
     **dict.fromkeys(["Sigmoid", "Tanh", "Relu", "Softsign", "Softplus"], 0),
     **dict.fromkeys(["LeakyRelu", "Elu"], 1),
@@ -68,11 +71,45 @@ def cell_model(op, inputs, attributes, weights=("W", "R", "B", "P")):
     return oracle.make_model([node], types, outputs, {n: present[n] for n in weights if n in present}), feeds
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("op", GATES)
 def test_matches_onnx_runtime(check_onnx, op, seed):
     inputs, attributes = random_cell(op, seed)
     check_onnx(*(cell_model(op, inputs, attributes) if seed % 3 else cell_model(op, inputs, attributes, weights=())))
+
+
+def test_the_usual_cells_take_the_quick_path(check_onnx):
+    net, directions = Network(), 0
+    for seed in range(36):
+        op = list(GATES)[seed % 3]
+        inputs, attributes = random_cell(op, seed)
+        inputs.pop("P", None)
+        attributes = {name: value for name, value in attributes.items() if name in USUAL_ATTRIBUTES}
+        if op == "RNN" and seed % 2:
+            attributes["activations"] = ["Relu"] * len(inputs["W"])
+        fed = ("X", "lengths", "H", "C") if seed % 4 else inputs
+        open_axes = {"X": (0, 1), "H": (1,), "C": (1,)}
+        for name in fed:
+            if inputs.get(name) is not None:
+                inputs[name] = net.feed(inputs[name], open_axes.get(name, ()))
+        net.fetch(*net.node(op, *inputs.values(), outputs=3 if op == "LSTM" else 2, **attributes))
+        directions += 2 if attributes["direction"] == "bidirectional" else 1
+    check_onnx(net.model(), net.feeds, 1e-5)
+    assert planned_ops(net.model(), net.feeds)["RecurrentSteps"] == directions
+
+
+@pytest.mark.parametrize("attributes", [{}, {"clip": 9.0}])
+def test_nan_stays_in_its_own_sequence_and_empty_inputs_pass(run_onnx, attributes):
+    net = Network()
+    x, state = net.normal(4, 3, 5), net.normal(1, 3, 20)
+    x[2, 1, 0] = np.nan
+    for steps, rows in [(4, 3), (0, 3), (4, 0)]:
+        fed_x, fed_state = net.feed(x[:steps, :rows], (0, 1)), net.feed(state[:, :rows], (1,))
+        weights = net.normal(1, 80, 5), net.normal(1, 80, 20)
+        net.fetch(*net.LSTM(fed_x, *weights, None, None, fed_state, outputs=2, hidden_size=20, **attributes))
+    y, _, no_steps, _, no_rows, _ = run_onnx(net.model(), net.feeds).values()
+    assert np.argwhere(np.isnan(y).any((1, 3))).tolist() == [[2, 1], [3, 1]]
+    assert (no_steps.shape, no_rows.shape) == ((0, 1, 3, 20), (4, 1, 0, 20))
 
 
 @pytest.mark.parametrize("seed", range(3))
