@@ -60,5 +60,5 @@ export function curlLine(path, headers, data) {
     ...(hasKey() ? ['-H "Authorization: Bearer $TENSORD_API_KEY"'] : []),
     ...Object.entries(headers).map(([name, value]) => `-H ${quoted(`${name}: ${value}`)}`),
     `-d ${quoted(data)}`,
-  ].join(" \\\n  ");
+  ].join(" ");
 }

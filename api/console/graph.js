@@ -4,7 +4,7 @@ import { duration, html, shortened, show, svg, table, typeText } from "./dom.js"
 import { HEIGHT, WIDTH, layOut } from "./layout.js";
 
 const MOST_DRAWN = 20_000;
-const SLOWEST_LISTED = 5;
+const SLOWEST_LISTED = 3;
 
 /** @param {any} node */
 const nameOf = (node) => node.variable ?? node.outputs[0].name ?? "";

@@ -4,7 +4,7 @@ import { request } from "./api.js";
 import { duration, figure, html, lineChart, show } from "./dom.js";
 
 const PERIOD_MS = 1000;
-const POINTS = 60;
+const POINTS = 30;
 const BUCKET = /^tensord_request_duration_seconds_bucket\{.*le="([^"]+)"\} (\d+)$/gm;
 
 /** For each bound in seconds, how many requests to any model took no longer. @returns {Promise<Map<number, number>>} */
