@@ -20,6 +20,7 @@ typedef struct {
     bool *needed;   /* likewise */
     bool *read;     /* by variable slot */
     td_read_kind *reads;
+    bool *dead; /* by value id: it lies behind a Switch that is known to go the other way */
 } cut;
 
 static bool is_needed(const cut *c, const td_node *node) {
@@ -95,6 +96,29 @@ static void classify_reads(cut *c, const td_query *query, const td_cut_options *
     for (size_t i = 0; i < query->changing_count; i++) c->reads[query->changing[i]] = TD_READ_CHANGING;
 }
 
+/* Leads values around a Switch whose condition is known, and around the Merge after it. The branch that is taken is
+ * then plain code for the passes, and nothing uses the other. */
+static void bypass_known_branch(cut *c, const td_node *node) {
+    td_value *passed = NULL;
+    int dead_inputs = 0, taken = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        if (node->in[i] && c->dead[node->in[i]->id])
+            dead_inputs++;
+        else if (node->in[i] && !passed)
+            passed = c->map[node->in[i]->id];
+    }
+    bool merges = node->op->role == TD_ROLE_MERGE, dead = merges ? dead_inputs == node->input_count : dead_inputs > 0;
+    for (int i = 0; i < node->after_count; i++) dead |= c->dead[node->after[i]->id];
+    const td_tensor *condition = node->op->role == TD_ROLE_SWITCH ? td_value_constant(c->map[node->in[1]->id]) : NULL;
+    bool decided = condition && td_tensor_count(condition) == 1;
+    if (decided) taken = (int)td_tensor_int(condition, 0);
+    for (int i = 0; i < node->output_count; i++)
+        c->dead[node->out[i].id] = !c->map[node->out[i].id] && (dead || (decided && i != taken));
+    if (!dead && !node->after_count && (decided || (merges && dead_inputs + 1 == node->input_count)) &&
+        !c->map[node->out[taken].id])
+        c->map[node->out[taken].id] = passed;
+}
+
 static void copy_needed(cut *c, const td_query *query, const td_cut_options *options) {
     const td_graph *source = c->model->graph;
     c->graph->lenient = true;
@@ -109,8 +133,11 @@ static void copy_needed(cut *c, const td_query *query, const td_cut_options *opt
     while (join_state_updates(c));
     check_inputs(c);
 
-    for (size_t i = 0; i < source->nodes.count && td_graph_ok(c->graph, NULL); i++)
-        if (is_needed(c, source->nodes.items[i])) td_node_copy_mapped(c->graph, source->nodes.items[i], c->map);
+    for (size_t i = 0; i < source->nodes.count && td_graph_ok(c->graph, NULL); i++) {
+        const td_node *node = source->nodes.items[i];
+        if (options->optimising && node->out->may_be_dead && is_needed(c, node)) bypass_known_branch(c, node);
+        if (is_needed(c, node)) td_node_copy_mapped(c->graph, node, c->map);
+    }
     for (size_t i = 0; i < query->fetches.count; i++)
         td_graph_add_output(c->graph, c->map[query->fetches.items[i]->id]);
     for (size_t i = 0; i < query->targets.count; i++)
@@ -129,7 +156,8 @@ td_graph *td_model_cut(const td_model *model, const td_query *query, const td_cu
     cut c = {model, td_graph_new(), TD_ARENA_NEW(&arena, td_value *, values), TD_ARENA_NEW(&arena, bool, values),
              TD_ARENA_NEW(&arena, bool, model->variables.count)};
     if (c.graph) c.reads = TD_ARENA_NEW(td_graph_arena(c.graph), td_read_kind, model->variables.count);
-    bool ok = (c.reads && c.map && c.needed && c.read) || td_fail_memory(err);
+    c.dead = TD_ARENA_NEW(&arena, bool, values);
+    bool ok = (c.reads && c.dead && c.map && c.needed && c.read) || td_fail_memory(err);
     if (ok) copy_needed(&c, query, options);
     td_arena_free(&arena);
     if (ok && td_graph_ok(c.graph, err)) return c.graph;

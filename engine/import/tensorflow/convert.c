@@ -112,7 +112,7 @@ static bool takes_as_handle(const td_tf_call *c, size_t input, const td_tf_resou
 static void read_inputs(td_tf_call *c, td_values waits) {
     for (size_t i = 0; i < c->input_count; i++) {
         td_tf_resource *resource = td_tf_resource_of(c->builder, c->in[i]);
-        if (td_tf_is_complex(c->builder, c->in[i]) && !(c->node->row->flags & TD_TF_COMPLEX))
+        if (td_tf_is_complex(c->builder, c->in[i]) && !(c->node->row->flags & (TD_TF_COMPLEX | TD_TF_MOVES)))
             td_tf_refuse(c, "a complex input");
         if (!resource || takes_as_handle(c, i, resource)) continue;
         if (resource->kind == TD_TF_VARIABLE || resource->kind == TD_TF_TABLE)
@@ -226,7 +226,8 @@ void td_tf_convert(void *context, td_graph *graph, size_t node, td_values inputs
     bool stateful = c.node->row->flags & TD_TF_STATEFUL;
     if (!stateful && c.input_count && c.after.count) c.in[0] = td_tf_copy_after(c.builder, graph, c.in[0], c.after);
     graph->after = stateful ? waits : c.input_count ? TD_NO_INPUTS : c.after;
-    td_value *first = td_graph_ok(graph, NULL) ? c.node->row->convert(&c) : NULL;
+    bool by_parts = (c.node->row->flags & TD_TF_MOVES) && td_tf_is_complex(c.builder, c.in[0]);
+    td_value *first = !td_graph_ok(graph, NULL) ? NULL : by_parts ? td_tf_complex_move(&c) : c.node->row->convert(&c);
     graph->after = TD_NO_INPUTS;
     if (c.output_count) c.out[0] = first;
     settle_outputs(&c, gates, first_new);

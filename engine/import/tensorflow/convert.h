@@ -33,6 +33,7 @@ enum {
     TD_TF_HANDLE = 1 << 2,   /* its first input is a handle, or may be */
     TD_TF_PASSES = 1 << 3,   /* any input may be a handle */
     TD_TF_COMPLEX = 1 << 4,  /* inputs may be complex */
+    TD_TF_MOVES = 1 << 5,    /* it only moves elements to its one output, so it serves for each part of complex ones */
 };
 
 typedef struct td_tf_op {
@@ -119,7 +120,7 @@ td_value *td_tf_not_equal(td_graph *g, td_value *a, td_value *b);
 
 /* ONNX's pads from TensorFlow's pairs. */
 td_value *td_tf_pads(td_graph *g, td_value *pairs);
-/* GatherV2, on the call's inputs. */
+/* GatherV2 or GatherNd, on the call's inputs. */
 td_value *td_tf_gather(td_tf_call *c);
 /* ScatterND, whose reductions here include "sub". */
 td_value *td_tf_scatter(td_graph *g, td_value *x, td_value *indices, td_value *updates, const char *reduction);
@@ -155,5 +156,7 @@ td_value *td_tf_group(const td_tf_call *c, td_values values);
 
 /* Add, Sub or Mul, where either operand is complex. */
 td_value *td_tf_complex_arithmetic(td_tf_call *c);
+/* An op with TD_TF_MOVES. */
+td_value *td_tf_complex_move(td_tf_call *c);
 td_value *td_tf_complex_cast(td_tf_call *c);
 td_value *td_tf_complex_exp(td_tf_call *c);

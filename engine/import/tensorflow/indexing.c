@@ -35,11 +35,22 @@ static td_value *rows_for(td_graph *g, td_value *x, td_value *indices) {
 
 /* ---- Gathers and scatters ---- */
 
+/* ONNX counts a negative index from the end, where TensorFlow refuses it. */
+static td_value *from_start(td_graph *g, td_value *indices) {
+    if (!td_dtype_in(td_tf_dtype_of(indices), TD_INDICES)) indices = td_cast(g, indices, TD_INT32);
+    const td_tensor *known = indices && indices->type.data ? td_value_constant(indices) : NULL;
+    for (size_t i = 0; known && i < td_tensor_count(known); i++)
+        if (td_tensor_int(known, i) < 0) known = NULL;
+    if (known) return indices;
+    return td_emit(g, "Require", TD_IN(indices, TD_EMIT(g, "GreaterOrEqual", indices, td_scalar_like(g, indices, 0))),
+                   TD_WITH(td_text("message", "an index is negative")));
+}
+
 td_value *td_tf_gather(td_tf_call *c) {
     td_graph *g = c->graph;
-    td_value *x = c->in[0], *indices = c->in[1];
+    td_value *x = c->in[0], *indices = from_start(g, c->in[1]);
+    if (td_slice_ends_with(c->node->op, "Nd")) return TD_EMIT(g, "GatherND", x, indices);
     int64_t axis = c->in[2] ? td_tf_constant_int(c, 2, "axis") : 0, shared = td_tf_int(c, "batch_dims", 0);
-    if (!td_dtype_in(td_tf_dtype_of(indices), TD_INDICES)) indices = td_cast(g, indices, TD_INT32);
     if (!shared) return td_emit(g, "Gather", TD_IN(x, indices), TD_WITH(td_int("axis", axis)));
     if (shared < 0) shared += td_tf_rank(c, indices);
     if (axis < 0) axis += td_tf_rank(c, x);
@@ -57,7 +68,7 @@ td_value *td_tf_gather(td_tf_call *c) {
 
 td_value *td_tf_scatter(td_graph *g, td_value *x, td_value *indices, td_value *updates, const char *reduction) {
     if (strcmp(reduction, "sub") == 0) return td_tf_scatter(g, x, indices, TD_EMIT(g, "Neg", updates), "add");
-    return td_emit(g, "ScatterND", TD_IN(x, indices, updates), TD_WITH(td_text("reduction", reduction)));
+    return td_emit(g, "ScatterND", TD_IN(x, from_start(g, indices), updates), TD_WITH(td_text("reduction", reduction)));
 }
 
 static td_value *scatter_rows(td_graph *g, td_value *x, td_value *rows, td_value *updates, const char *reduction) {
@@ -145,7 +156,8 @@ static td_value *reduce_sorted(td_graph *g, td_value *x, td_value *ids, td_value
 static td_value *segments(td_tf_call *c) { return reduce_sorted(c->graph, c->in[0], c->in[1], c->in[2], c->as); }
 
 static td_value *sparse_segments(td_tf_call *c) {
-    return reduce_sorted(c->graph, TD_EMIT(c->graph, "Gather", c->in[0], c->in[1]), c->in[2], c->in[3], c->as);
+    return reduce_sorted(c->graph, TD_EMIT(c->graph, "Gather", c->in[0], from_start(c->graph, c->in[1])), c->in[2],
+                         c->in[3], c->as);
 }
 
 /* ---- Counting and searching ---- */
@@ -341,8 +353,7 @@ static td_value *ragged_to_dense(td_tf_call *c) {
 }
 
 const td_tf_op td_tf_indexing[] = {
-    {"Gather GatherV2", 2, td_tf_gather},
-    {"GatherNd=GatherND", 2, td_tf_direct},
+    {"Gather GatherV2 GatherNd", 2, td_tf_gather, TD_TF_MOVES},
     {"ScatterNd", 3, scatter_into_zeros},
     {"TensorScatterUpdate=none TensorScatterAdd=add TensorScatterSub=sub TensorScatterMax=max TensorScatterMin=min", 3,
      scatter_into},

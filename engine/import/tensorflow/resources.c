@@ -177,7 +177,7 @@ static td_value *read_variable(td_tf_call *c) {
 static td_value *gather_variable(td_tf_call *c) {
     c->in[0] = read_variable(c);
     c->in[2] = td_int_scalar(c->graph, td_tf_int(c, "batch_dims", 0));
-    return td_slice_ends_with(c->node->op, "Nd") ? TD_EMIT(c->graph, "GatherND", c->in[0], c->in[1]) : td_tf_gather(c);
+    return td_tf_gather(c);
 }
 
 static td_value *variable_shape(td_tf_call *c) {

@@ -157,6 +157,17 @@ static bool set_up(saved_model *m, td_error *err) {
     return run_op(m, m->init_op, "running the init op", err);
 }
 
+/* A tensor can be fed only once, so of two keys for it the first stays. */
+static void drop_repeats(td_ports *inputs) {
+    size_t count = 0;
+    for (size_t i = 0; i < inputs->count; i++) {
+        size_t first = 0;
+        while (first < count && inputs->items[first].value != inputs->items[i].value) first++;
+        if (first == count) inputs->items[count++] = inputs->items[i];
+    }
+    inputs->count = count;
+}
+
 static void describe(const td_tf_scope *scope, void *context) {
     const saved_model *m = context;
     td_model *model = scope->builder->model;
@@ -166,6 +177,7 @@ static void describe(const td_tf_scope *scope, void *context) {
         if (!(added->method = td_arena_text(td_graph_arena(model->graph), s->method)))
             td_graph_fail_memory(model->graph);
         td_tf_add_ports(scope, &added->inputs, s->inputs);
+        drop_repeats(&added->inputs);
         td_tf_add_ports(scope, &added->outputs, s->outputs);
     }
 }

@@ -97,8 +97,8 @@ static td_value *update_slice(td_tf_call *c) {
 }
 
 const td_tf_op td_tf_slices[] = {
-    {"Slice", 3, slice},
-    {"StridedSlice", 4, strided_slice},
+    {"Slice", 3, slice, TD_TF_MOVES},
+    {"StridedSlice", 4, strided_slice, TD_TF_MOVES},
     {"TensorStridedSliceUpdate", 5, update_slice},
     {0},
 };

@@ -28,6 +28,18 @@ td_value *td_tf_complex_arithmetic(td_tf_call *c) {
                       td_add(g, td_mul(g, a.real, b.imaginary), td_mul(g, a.imaginary, b.real)));
 }
 
+td_value *td_tf_complex_move(td_tf_call *c) {
+    td_value *moved[2] = {0};
+    for (int part = 0; part < 2; part++) {
+        td_tf_call half = *c;
+        if (!(half.in = td_tf_values(c, c->input_count + TD_TF_SPARE))) return NULL;
+        for (size_t i = 0; i < c->input_count; i++)
+            half.in[i] = td_tf_is_complex(c->builder, c->in[i]) ? td_tf_pick(c->graph, c->in[i], -1, part) : c->in[i];
+        if (td_graph_ok(c->graph, NULL)) moved[part] = c->node->row->convert(&half);
+    }
+    return complex_of(c, moved[0], moved[1]);
+}
+
 td_value *td_tf_complex_cast(td_tf_call *c) {
     td_value *x = td_tf_inherit(c->builder, td_cast(c->graph, c->in[0], td_tf_dtype(c, "DstT", TD_NO_DTYPE)), c->in[0]);
     if (!td_tf_type_is_complex(c, "DstT")) return parts_of(c, x).real;
