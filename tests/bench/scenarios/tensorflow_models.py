@@ -5,9 +5,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.bench.engine import ROUND_SHARE, check_answers, feed_arguments, median_microseconds, tensord_microseconds
+from tests.bench.engine import ROUND_SHARE, answers, feed_arguments, median_microseconds, tensord_microseconds
 from tests.bench.scenario import CORES, Row, Settings, scenario
-from tests.support import zoo
+from tests.support import oracle, zoo
 
 
 def add(name: str, model: str, goal: float | None = None, twin: str | None = None) -> None:
@@ -20,7 +20,8 @@ def add(name: str, model: str, goal: float | None = None, twin: str | None = Non
         seconds, feeds, reference = settings.seconds * ROUND_SHARE, zoo.feeds(model), Reference(zoo.path(model))
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as twin_folder:
             arguments = [str(zoo.path(model)), *feed_arguments(feeds, Path(folder))]
-            check_answers(arguments, reference.call(feeds), Path(folder))
+            expected = reference.call(feeds)
+            oracle.assert_outputs_close(answers(arguments, expected, Path(folder)), expected)
             session = reference.bound(feeds)
             timers = {
                 "tensord": lambda: tensord_microseconds(arguments, seconds),
