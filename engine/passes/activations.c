@@ -29,6 +29,8 @@ static bool read_polynomial(td_value *value, const td_value *x, int depth, polyn
     if (value == x || td_is_plain_scalar(value, x, &result->terms[0])) return true;
     const td_node *node = value->node;
     polynomial a, b;
+    if (depth > 0 && td_made_by(value, "Neg"))
+        return read_polynomial(node->in[0], x, depth - 1, &a) && multiply(a, (polynomial){{-1}}, result);
     if (depth == 0 || node->after_count || node->input_count != 2 || !node->in[0] || !node->in[1] ||
         !read_polynomial(node->in[0], x, depth - 1, &a) || !read_polynomial(node->in[1], x, depth - 1, &b))
         return false;
@@ -91,6 +93,8 @@ static td_value *match_gelu(td_graph *graph, td_value *x, const td_value *gate) 
     const double root_half = 0.70710678118654752, root_two_over_pi = 0.79788456080286536;
     td_node *curve = one_plus(gate, "Erf");
     if (curve && is_polynomial(curve->in[0], x, (polynomial){{0, root_half}})) return TD_EMIT(graph, "Gelu", x);
+    curve = td_made_only_by(gate, "Erfc");
+    if (curve && is_polynomial(curve->in[0], x, (polynomial){{0, -root_half}})) return TD_EMIT(graph, "Gelu", x);
     curve = one_plus(gate, "Tanh");
     if (curve && is_polynomial(curve->in[0], x, (polynomial){{0, root_two_over_pi, 0, 0.044715 * root_two_over_pi}}))
         return td_emit(graph, "Gelu", TD_IN(x), TD_WITH(td_text("approximate", "tanh")));

@@ -189,6 +189,7 @@ static td_model *finish(td_tf_builder *builder, td_error *err) {
     td_map_free(&builder->flows);
     td_map_free(&builder->resource_of);
     td_map_free(&builder->complex);
+    td_map_free(&builder->twin_of);
     td_map_free(&builder->variable_of);
     td_map_free(&builder->loop_shapes);
     td_arena_free(&builder->arena);

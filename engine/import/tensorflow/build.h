@@ -15,6 +15,7 @@ typedef struct {
     td_arena arena;
     td_map resource_of; /* from a value's id, if that is a handle */
     td_map complex;     /* from a value's id, if its last axis holds real and imaginary parts */
+    td_map twin_of;     /* from a value's id; see blocks.c */
     td_map variable_of; /* from the address of a resource, or of a constant's node */
     td_map flows;       /* from the address of a td_tf_graph's nodes */
     td_map loop_shapes; /* from the address of a While's node */

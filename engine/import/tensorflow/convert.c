@@ -11,9 +11,9 @@ enum { MOST_NODES = 1 << 21, MOST_OUTPUTS = 1 << 16 };
 enum { FORCED_NODES = 64, FORCED_MEMORY = 1 << 16 };
 #define SET_UP_MEMORY ((size_t)8 << 30)
 
-static const td_tf_op *const tables[] = {td_tf_control, td_tf_resources, td_tf_math,    td_tf_arrays,
-                                         td_tf_slices,  td_tf_neural,    td_tf_images,  td_tf_indexing,
-                                         td_tf_tables,  td_tf_lists,     td_tf_strings, td_tf_spectral};
+static const td_tf_op *const tables[] = {td_tf_control, td_tf_resources, td_tf_math,    td_tf_arrays,   td_tf_slices,
+                                         td_tf_neural,  td_tf_images,    td_tf_blocks,  td_tf_indexing, td_tf_tables,
+                                         td_tf_lists,   td_tf_strings,   td_tf_spectral};
 
 const td_tf_op *td_tf_find_op(td_slice name, td_arena *arena, const char **as) {
     if (memchr(name.data, ' ', name.size) || memchr(name.data, '=', name.size)) return NULL;
@@ -230,6 +230,7 @@ void td_tf_convert(void *context, td_graph *graph, size_t node, td_values inputs
     td_value *first = !td_graph_ok(graph, NULL) ? NULL : by_parts ? td_tf_complex_move(&c) : c.node->row->convert(&c);
     graph->after = TD_NO_INPUTS;
     if (c.output_count) c.out[0] = first;
+    td_tf_follow_blocks(&c);
     settle_outputs(&c, gates, first_new);
     if (c.builder->setting_up && !graph->parent) compute_new_nodes(c.builder, graph);
     if (!c.has_done) c.done = !c.output_count ? first : td_tf_matters(c.out[0]) ? c.out[0] : NULL;

@@ -25,6 +25,7 @@ typedef struct {
     /* What a control dependency on the node waits for, if `has_done`; otherwise its first output decides. */
     td_value *done;
     bool has_done;
+    const int64_t *dilations; /* of a convolution's spatial axes, in place of its own; see blocks.c */
 } td_tf_call;
 
 enum {
@@ -48,8 +49,9 @@ typedef struct td_tf_op {
 } td_tf_op;
 
 /* Each ends in a zeroed row. */
-extern const td_tf_op td_tf_math[], td_tf_arrays[], td_tf_slices[], td_tf_indexing[], td_tf_images[], td_tf_neural[],
-    td_tf_control[], td_tf_resources[], td_tf_tables[], td_tf_lists[], td_tf_strings[], td_tf_spectral[];
+extern const td_tf_op td_tf_math[], td_tf_arrays[], td_tf_slices[], td_tf_indexing[], td_tf_images[], td_tf_blocks[],
+    td_tf_neural[], td_tf_control[], td_tf_resources[], td_tf_tables[], td_tf_lists[], td_tf_strings[],
+    td_tf_spectral[];
 
 /* NULL if the op is not supported. */
 const td_tf_op *td_tf_find_op(td_slice name, td_arena *arena, const char **as);
@@ -128,6 +130,8 @@ td_value *td_tf_densify(td_graph *g, td_value *indices, td_value *values, td_val
 /* From the layout in the node's `data_format` to the IR's, and back. */
 td_value *td_tf_channels_first(const td_tf_call *c, td_value *x, size_t spatial);
 td_value *td_tf_channels_back(const td_tf_call *c, td_value *y, size_t spatial);
+/* Once a node has been converted: applies it to the twin of its first input, if that has one (blocks.c). */
+void td_tf_follow_blocks(const td_tf_call *c);
 /* Applies the `fused_ops` of a product or a convolution whose channels are last. Their operands are inputs 2 on. */
 td_value *td_tf_apply_fused(td_tf_call *c, td_value *y);
 

@@ -50,6 +50,7 @@ static window window_of(const td_tf_call *c, const char *kernel, const char *dil
     take_spatial(c, &w, from_inputs ? td_tf_constant_ints(c, 2, "strides") : td_tf_numbers(c, "strides", TD_TF_INT),
                  w.strides);
     take_spatial(c, &w, td_tf_numbers(c, dilations, TD_TF_INT), w.dilations);
+    if (c->dilations) memcpy(w.dilations, c->dilations, w.rank * sizeof *w.dilations);
     w.same = td_slice_is(td_tf_text(c, "padding", ""), "SAME");
     td_int_list pairs = td_tf_numbers(c, "explicit_paddings", TD_TF_INT);
     for (size_t i = 0; pairs.count == 2 * (w.rank + 2) && i < 2 * w.rank; i++)
@@ -189,64 +190,6 @@ static td_value *move_depth(td_tf_call *c) {
     return td_tf_channels_back(c, y, 2);
 }
 
-/* ---- Blocks of space as entries of the batch, which is how TensorFlow often dilates a convolution ---- */
-
-typedef struct {
-    td_int_list sizes;
-    size_t rank;
-    td_value *vector, *axes, *rest, *rest_count; /* `rest` are the sizes after the spatial ones */
-    int64_t count;
-} blocks;
-
-static bool blocks_of(td_tf_call *c, blocks *b) {
-    td_graph *g = c->graph;
-    *b = (blocks){td_tf_constant_ints(c, 1, "block shape"), .count = 1};
-    b->rank = b->sizes.count;
-    if (b->rank < 1 || b->rank > (TD_MAX_RANK - 2) / 2) return td_tf_refuse(c, "this number of block axes");
-    for (size_t i = 0; i < b->rank; i++)
-        if (b->sizes.items[i] < 1 || !td_checked_mul(b->count, b->sizes.items[i], &b->count))
-            return td_graph_fail(g, TD_INVALID, "%" PRId64 " is not the size of a block", b->sizes.items[i]);
-    b->vector = td_int_vector(g, b->sizes.items, b->rank);
-    b->axes = td_int_vector(g, (int64_t[]){1, 2, 3, 4}, b->rank);
-    b->rest = td_tf_sizes(g, c->in[0], (int64_t)b->rank + 1, INT64_MAX);
-    return (b->rest_count = td_reduce_over(g, "ReduceProd", b->rest, TD_AXES(0), true));
-}
-
-static td_value *space_to_batch(td_tf_call *c) {
-    td_graph *g = c->graph;
-    blocks b;
-    if (!blocks_of(c, &b)) return NULL;
-    int64_t rank = (int64_t)b.rank, order[TD_MAX_RANK] = {0};
-    td_value *x = TD_EMIT(g, "Pad", c->in[0], td_tf_pads(g, c->in[2]), NULL, b.axes), *batch = td_size_along(g, x, 0);
-    td_value *outer = td_div(g, td_tf_sizes(g, x, 1, rank + 1), b.vector), *sizes[TD_MAX_RANK] = {batch};
-    for (int64_t i = 0; i < rank; i++) {
-        sizes[order[rank + 1 + i] = 1 + 2 * i] = td_part(g, outer, 0, i, i + 1);
-        sizes[order[i] = 2 + 2 * i] = TD_INT_VECTOR(g, b.sizes.items[i]);
-    }
-    sizes[order[2 * rank + 1] = 2 * rank + 1] = b.rest_count;
-    x = td_tf_transpose(g, td_tf_reshape(g, x, td_join(g, (td_values){sizes, 2 * b.rank + 2}, 0)), order,
-                        2 * b.rank + 2);
-    return td_tf_reshape(g, x, TD_TF_JOIN(g, td_mul(g, batch, td_int_scalar(g, b.count)), outer, b.rest));
-}
-
-static td_value *batch_to_space(td_tf_call *c) {
-    td_graph *g = c->graph;
-    blocks b;
-    if (!blocks_of(c, &b)) return NULL;
-    int64_t rank = (int64_t)b.rank, order[TD_MAX_RANK] = {rank};
-    td_value *x = c->in[0], *outer = td_tf_sizes(g, x, 1, rank + 1);
-    td_value *batch = td_div(g, td_size_along(g, x, 0), td_int_scalar(g, b.count));
-    for (int64_t i = 0; i < rank; i++) {
-        order[1 + 2 * i] = rank + 1 + i;
-        order[2 + 2 * i] = i;
-    }
-    order[2 * rank + 1] = 2 * rank + 1;
-    x = td_tf_transpose(g, td_tf_reshape(g, x, TD_TF_JOIN(g, b.vector, batch, outer, b.rest_count)), order,
-                        2 * b.rank + 2);
-    x = td_tf_reshape(g, x, TD_TF_JOIN(g, batch, td_mul(g, outer, b.vector), b.rest));
-    return TD_EMIT(g, "Pad", x, TD_EMIT(g, "Neg", td_tf_pads(g, c->in[2])), NULL, b.axes);
-}
-
 /* ---- Detection ---- */
 
 static td_value *suppress(td_tf_call *c) {
@@ -280,8 +223,6 @@ const td_tf_op td_tf_images[] = {
     {"LRN", 1, normalise_locally},
     {"ResizeBilinear=linear ResizeNearestNeighbor=nearest", 2, resize},
     {"DepthToSpace SpaceToDepth", 1, move_depth},
-    {"SpaceToBatchND", 3, space_to_batch},
-    {"BatchToSpaceND", 3, batch_to_space},
     {"NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3", 3, suppress},
     {"NonMaxSuppressionV4", 5, suppress, 0, "selected_indices valid_outputs"},
     {"NonMaxSuppressionV5", 6, suppress, 0, "selected_indices selected_scores valid_outputs"},

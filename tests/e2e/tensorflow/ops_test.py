@@ -222,6 +222,15 @@ CASES = {
         ],
         IMAGE,
     ),
+    "dilation through blocks": (
+        lambda tf, x: [
+            tf.nn.atrous_conv2d(x, floats(3, 2, 4, 3), 3, "SAME"),
+            tf.nn.convolution(x[:, 0], floats(2, 4, 3), padding="SAME", dilations=2),
+            tf.nn.convolution(x[..., None, :], floats(2, 2, 1, 4, 3), dilations=[2, 3, 1]),
+        ],
+        IMAGE,
+    ),
+    "gelu": (lambda tf, x: [tf.nn.gelu(x), tf.nn.gelu(x, True), tf.nn.silu(x)], CUBE),
     "transposed convolutions": (
         lambda tf, x: [
             tf.nn.conv2d_transpose(x, floats(k, k, 3, 4), [tf.shape(x)[0], *size, 3], 2, padding)
