@@ -68,6 +68,10 @@ if(TD_TESTS)
   add_executable(unit_tests ${test_sources})
   target_compile_definitions(unit_tests PRIVATE TD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_link_libraries(unit_tests PRIVATE tensord_server PkgConfig::CRITERION)
+  # For tests/server/allocation_test.c.
+  target_link_options(unit_tests PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=aligned_alloc,--wrap=strdup)
+  set_source_files_properties(tests/server/allocation_test.c PROPERTIES
+    COMPILE_DEFINITIONS TD_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
 
   # Never built. It tells clang-tidy how to read the sources that other builds compile.
   file(GLOB other_sources CONFIGURE_DEPENDS tests/cross/*.c tests/fuzz/*.c)

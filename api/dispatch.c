@@ -3,6 +3,9 @@
 #include "api/compression.h"
 #include "engine/service/uploads.h"
 
+/* A body of this size is read in a few milliseconds. It need not wait behind long runs to show its timeout. */
+enum { QUICK_BODY = 4 << 20 };
+
 /* The runner that the handler on this thread may use for its job. It is unset outside handlers, so an exchange that
  * has moved to another thread can never take a runner along. */
 static _Thread_local struct {
@@ -13,12 +16,14 @@ static _Thread_local struct {
 static size_t body_limit(const td_exchange *exchange, const char **remedy) {
     const td_api_limits *limits = &exchange->api->limits;
     td_body_class body = exchange->route->body;
-    *remedy = body == TD_BODY_TENSORS ? "; --max-body raises it"
-              : body == TD_BODY_MODEL ? "; --max-model raises it"
-                                      : "";
-    return body == TD_BODY_TENSORS ? limits->body_bytes
-           : body == TD_BODY_MODEL ? limits->model_bytes
-                                   : TD_JSON_BODY_LIMIT;
+    size_t limit = body == TD_BODY_TENSORS ? limits->body_bytes
+                   : body == TD_BODY_MODEL ? limits->model_bytes
+                                           : TD_JSON_BODY_LIMIT;
+    *remedy = limit > limits->buffered_bytes ? "; --max-buffered raises it"
+              : body == TD_BODY_TENSORS      ? "; --max-body raises it"
+              : body == TD_BODY_MODEL        ? "; --max-model raises it"
+                                             : "";
+    return TD_MIN(limit, limits->buffered_bytes);
 }
 
 bool td_api_check_body(const td_exchange *exchange, uint64_t bytes, td_error *err) {
@@ -28,12 +33,20 @@ bool td_api_check_body(const td_exchange *exchange, uint64_t bytes, td_error *er
            td_fail(err, TD_TOO_LARGE, "a body of %" PRIu64 " bytes is over the limit of %zu%s", bytes, limit, remedy);
 }
 
+/* A change that has been committed must not then be reported as failed for want of room to say so. */
+static bool reserve_reply(td_exchange *exchange, td_error *err) {
+    enum { BODY_ROOM = 4096, HEADER_ROOM = 256 };
+    return (td_buffer_reserve(&exchange->reply, BODY_ROOM) &&
+            td_buffer_reserve(&exchange->reply_headers, HEADER_ROOM)) ||
+           td_fail_memory(err);
+}
+
 bool td_api_admit(td_exchange *exchange, uint64_t declared_bytes) {
     td_error err;
     td_observe_request(exchange);
     if (!td_route_find(exchange)) return false;
     if (!td_access_check(&exchange->api->access, exchange, &err) ||
-        !td_api_check_body(exchange, declared_bytes, &err)) {
+        !td_api_check_body(exchange, declared_bytes, &err) || !reserve_reply(exchange, &err)) {
         td_reply_error(exchange, &err);
         return false;
     }
@@ -63,14 +76,10 @@ static void run_offloaded(td_task *task, td_runner *runner) {
     call(exchange->offloaded, exchange, runner, true);
 }
 
-static void post(td_exchange *exchange, td_pool *pool, td_handler *next) {
+void td_exchange_offload(td_exchange *exchange, td_handler *next) {
     exchange->offloaded = next;
     exchange->task = (td_task){.run = run_offloaded};
-    td_pool_post(pool, &exchange->task);
-}
-
-void td_exchange_offload(td_exchange *exchange, td_handler *next) {
-    post(exchange, td_service_pool(exchange->api->service), next);
+    td_pool_post(td_service_pool(exchange->api->service), &exchange->task);
 }
 
 static void start_off_loop(td_exchange *exchange) {
@@ -82,6 +91,19 @@ static void start_off_loop(td_exchange *exchange) {
         td_reply_error(exchange, &err);
     else
         exchange->route->handler(exchange);
+}
+
+/* A quick task must stay quick, so the job that it has read goes to the queue, where it can also join a batch. */
+static void run_first_task(td_task *task, td_runner *runner) {
+    call(start_off_loop, TD_CONTAINER_OF(task, td_exchange, first_task), runner, !task->quick);
+}
+
+static void post_first_task(td_exchange *exchange, td_pool *pool, bool quick) {
+    td_api *api = exchange->api;
+    if (pool != api->loader) exchange->deadline = exchange->arrived + api->limits.run_nanoseconds;
+    exchange->first_task = (td_task){.run = run_first_task, .quick = quick};
+    exchange->first_pool = pool;
+    td_pool_post(pool, &exchange->first_task);
 }
 
 static void refuse_coding(td_exchange *exchange) {
@@ -113,14 +135,15 @@ void td_api_dispatch(td_exchange *exchange, td_runner *runner) {
     td_coding coding = td_coding_of_body(exchange);
     bool loads = route->body == TD_BODY_MODEL || route->flags & TD_ROUTE_ON_LOADER;
     td_pool *pool = loads ? api->loader : td_service_pool(api->service);
+    bool only_reads = !loads && !coding && !(route->flags & TD_ROUTE_ON_WORKER);
     if (coding == TD_CODING_UNKNOWN)
         refuse_coding(exchange);
-    else if (!loads && !coding && !(route->flags & TD_ROUTE_ON_WORKER) && exchange->body.size <= TD_SMALL_BODY)
+    else if (only_reads && exchange->body.size <= TD_SMALL_BODY)
         call(route->handler, exchange, runner, false);
     else if (td_pool_queue_length(pool) >= api->limits.queued)
         td_reply_fail(exchange, TD_EXHAUSTED, "%zu requests are waiting (--max-queue); try again", api->limits.queued);
     else
-        post(exchange, pool, start_off_loop);
+        post_first_task(exchange, pool, only_reads && exchange->body.size <= QUICK_BODY);
 }
 
 void td_api_submit(td_exchange *exchange, td_job *job) {
@@ -139,5 +162,11 @@ void td_api_submit(td_exchange *exchange, td_job *job) {
 void td_api_cancel(td_exchange *exchange, td_code reason) {
     if (reason == TD_CANCELLED) exchange->cancelled = true;
     td_job *job = atomic_load_explicit(&exchange->job, memory_order_acquire);
-    if (job) td_job_cancel(job, reason);
+    td_pool *pool = exchange->first_pool;
+    if (job)
+        td_job_cancel(job, reason);
+    else if (pool && td_pool_withdraw(pool, &exchange->first_task))
+        td_reply_fail(exchange, reason, "%s",
+                      reason == TD_CANCELLED ? "the client left"
+                                             : "no worker came free before the deadline (--timeout)");
 }

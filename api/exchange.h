@@ -57,11 +57,12 @@ struct td_exchange {
     td_header parameters[TD_PATH_PARAMETERS_MAX];
     td_caller caller;
     char id[TD_REQUEST_ID_MAX + 1];
-    td_task task;
+    td_task first_task, task;      /* the first takes it to its handler, and can be taken back */
+    _Atomic(td_pool *) first_pool; /* set once that is posted */
     td_handler *offloaded;
     struct td_version *pinned; /* set for a second try, on the version that the request's scope is pinned to */
     _Atomic(td_job *) job;     /* in the arena; set once it is submitted, so that it can be cancelled */
-    _Atomic uint64_t deadline; /* of that job */
+    _Atomic uint64_t deadline; /* of the wait for a worker, and then of that job */
 
     /* The handler's. */
     td_arena arena;

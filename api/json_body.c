@@ -39,7 +39,7 @@ const cJSON *td_body_object(td_exchange *exchange, const char *const *keys, td_e
     if (td_json_peek(&json) == TD_JSON_NONE && !json.failed && json.at == json.end)
         json = td_json_open(td_slice_of("{}"), &exchange->arena, err);
     if (td_json_peek(&json) != TD_JSON_OBJECT) td_json_expected(&json, "a JSON object");
-    if (!check_value(&json) || !td_json_finish(&json)) return NULL;
+    if (!(keys ? check_value(&json) : td_json_skip(&json, NULL)) || !td_json_finish(&json)) return NULL;
 
     cJSON *tree = cJSON_ParseWithLength(json.start, (size_t)(json.end - json.start));
     if (!(tree || td_fail_memory(err)) || !td_exchange_defer(exchange, delete_tree, tree, err)) return NULL;

@@ -7,7 +7,8 @@
 #include <cJSON.h>
 
 /* The body, which must be an object or empty, and lasts as long as the exchange. `keys`, which ends in NULL, lists
- * the members it may have: another is refused with the nearest match. NULL allows any. */
+ * the members it may have: another is refused with the nearest match. NULL allows any, and a string
+ * may then be cut short at a NUL. */
 const cJSON *td_body_object(td_exchange *exchange, const char *const *keys, td_error *err);
 #define TD_KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
 

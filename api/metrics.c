@@ -105,6 +105,8 @@ static void put_traffic(td_buffer *out, td_api *api) {
         if (count) td_buffer_printf(out, "tensord_http_responses_total{code=\"%d\"} %" PRIu64 "\n", status, count);
     }
     put_value(out, "tensord_connections", "gauge", "Open connections.", (double)api->traffic.connections);
+    put_value(out, "tensord_requests_in_flight", "gauge", "Requests that wait for a worker or the store, or run.",
+              (double)api->traffic.in_flight);
     put_value(out, "tensord_buffered_bytes", "gauge", "Bytes of large bodies and unsent replies.",
               (double)api->traffic.buffered_bytes);
     put_value(out, "tensord_queue_length", "gauge", "Requests waiting for a worker.",

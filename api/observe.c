@@ -26,11 +26,13 @@ void td_observe_reply(td_exchange *exchange, const td_error *err) {
     td_log_level level = our_fault ? TD_LOG_ERROR : exchange->api->log_requests ? TD_LOG_INFO : TD_LOG_DEBUG;
     if (!td_log_enabled(level)) return;
 
-    /* The pattern stands for the path, since a scope's id may be its only protection. */
+    /* The pattern stands for the path, since a scope's id may be its only protection. It always is for an anonymous
+     * caller, whose errors may name one. */
+    const char *error = !err ? NULL : exchange->caller.anonymous && !our_fault ? td_code_name(err->code) : err->message;
     td_slice model = td_exchange_parameter(exchange, "model");
     const char *tenant = exchange->caller.tenant;
     td_log(level, "request", "request_id", exchange->id, "method", methods[exchange->method], "route",
            exchange->route ? exchange->route->pattern : NULL, "model", exchange->route && *tenant ? model.data : NULL,
            "tenant", *tenant ? tenant : NULL, "status", TD_LOG_INT(exchange->status), "microseconds",
-           TD_LOG_INT((uv_hrtime() - exchange->arrived) / 1000), "error", err ? err->message : NULL);
+           TD_LOG_INT((uv_hrtime() - exchange->arrived) / 1000), "error", error);
 }

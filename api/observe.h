@@ -9,6 +9,7 @@ typedef struct {
     _Atomic uint64_t replies[TD_STATUS_LIMIT]; /* by status */
     _Atomic uint64_t next_id;                  /* starts at a random number, so that ids differ between daemons */
     atomic_size_t connections;
+    atomic_size_t in_flight;      /* requests that have been handed to other threads, and not yet answered */
     atomic_size_t buffered_bytes; /* of large bodies and unsent replies */
 } td_traffic;
 

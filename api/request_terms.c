@@ -26,8 +26,8 @@ td_version *td_exchange_version(td_exchange *exchange, td_error *err) {
     td_version *version =
         label.data ? td_registry_find_label(registry, name, label, err) : td_registry_find(registry, name, number, err);
     /* An upload may yet be restored under this name, and clients do not retry a 404. */
-    if (!version && err->code == TD_NOT_FOUND && !exchange->api->ready)
-        td_error_set(err, TD_UNAVAILABLE, "model '%.*s' is not loaded, and the daemon is not ready",
+    if (!version && err->code == TD_NOT_FOUND && !exchange->api->loaded)
+        td_error_set(err, TD_UNAVAILABLE, "model '%.*s' is not loaded, and the daemon is still starting",
                      TD_SLICE_ARGS(name));
     return version && td_exchange_keep_version(exchange, version, err) ? version : NULL;
 }

@@ -40,7 +40,7 @@ const td_route td_routes[] = {
 
     {TD_GET,    "/api/v1/models",                       TD_ROLE_RUN,   TD_BODY_JSON,    td_native_list_models, TD_ROUTE_NOT_ANONYMOUS | TD_ROUTE_ANY_MODEL},
     {TD_GET,    MODEL,                                  TD_ROLE_RUN,   TD_BODY_JSON,    td_native_describe_model, TD_ROUTE_ON_WORKER},
-    {TD_GET,    MODEL "/export",                        TD_ROLE_WRITE, TD_BODY_JSON,    td_native_export_model},
+    {TD_GET,    MODEL "/export",                        TD_ROLE_WRITE, TD_BODY_JSON,    td_native_export_model, TD_ROUTE_NOT_ANONYMOUS},
     {TD_GET,    MODEL "/graph",                         TD_ROLE_RUN,   TD_BODY_JSON,    td_native_model_graph, TD_ROUTE_ON_WORKER},
     {TD_PUT,    "/api/v1/models/{model}",               TD_ROLE_ADMIN, TD_BODY_MODEL,   td_native_upload_model},
     {TD_DELETE, "/api/v1/models/{model}",               TD_ROLE_ADMIN, TD_BODY_JSON,    td_native_delete_model, TD_ROUTE_ON_LOADER},

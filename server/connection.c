@@ -172,6 +172,7 @@ static void write_reply(connection *c) {
 static void open_reply(td_letter *letter) {
     connection *c = TD_CONTAINER_OF(letter, connection, letter);
     td_list_remove(&c->busy_link);
+    c->loop->transport->api->traffic.in_flight--;
     if (c->closed) {
         destroy(c);
         return;
@@ -215,6 +216,7 @@ static void parse(connection *c, td_slice *bytes) {
             write_reply(c);
         } else if (event == TD_HTTP_TAKEN) {
             c->busy = true;
+            c->loop->transport->api->traffic.in_flight++;
             td_loop_watch(c->loop, &c->busy_link);
         }
     }

@@ -37,7 +37,7 @@ static const option table[] = {
     {"port",            "N",         PORT,   AT(port),            "8000", "0 takes any free port"},
     {"threads",         "N",         COUNT,  AT(threads),         NULL,   "workers (default: the CPUs that affinity and the cgroup quota allow)", 1024},
     {"loops",           "N",         COUNT,  AT(loops),           NULL,   "threads that read and write (default: one for each worker, up to 16)", 256},
-    {"precision",       "f32|bf16",  CHOICE, AT(precision),       "f32",  "bf16 lets matrix products round their operands"},
+    {"precision",       "f32|bf16",  CHOICE, AT(precision),       "f32",  "bf16 lets matrix products round their operands to 16 bits"},
     {"no-batching",     "",          FLAG,   AT(no_batching),     NULL,   "never run waiting requests together"},
     {"poll",            "TIME",      TIME,   AT(poll),            "1s",   "how often to look for changed models, keys and certificates; 0: only on SIGHUP"},
     {"State"},

@@ -111,6 +111,29 @@ static void put_sequences(td_buffer *out, const td_version *version) {
     td_buffer_text(out, "]}");
 }
 
+static void put_map(td_buffer *out, const char *key, const td_name_pair *pairs) {
+    td_json_begin(out, key, '{');
+    for (; pairs->key; pairs++) {
+        td_json_put_key(out, td_slice_of(pairs->key));
+        td_json_put_text(out, NULL, pairs->value);
+    }
+    td_json_end(out, '}');
+}
+
+static void put_steps(td_buffer *out, const td_model_config *config) {
+    td_json_begin(out, "ensemble_scheduling", '{');
+    td_json_begin(out, "step", '[');
+    for (const td_config_step *step = config->steps; step < config->steps + config->step_count; step++) {
+        td_json_begin(out, NULL, '{');
+        td_json_put_text(out, "model_name", step->model);
+        td_json_put_int(out, "model_version", step->version);
+        put_map(out, "input_map", step->inputs);
+        put_map(out, "output_map", step->outputs);
+        td_json_end(out, '}');
+    }
+    td_buffer_text(out, "]}");
+}
+
 static void write_config(td_buffer *out, const td_version *version) {
     static const struct {
         const char *platform, *backend;
@@ -124,13 +147,14 @@ static void write_config(td_buffer *out, const td_version *version) {
     const td_model_config *config = &version->config;
     td_json_begin(out, NULL, '{');
     td_json_put_text(out, "name", version->name);
-    td_json_put_text(out, "platform", engines[version->model->format].platform);
-    td_json_put_text(out, "backend", engines[version->model->format].backend);
+    td_json_put_text(out, "platform", config->step_count ? "ensemble" : engines[version->model->format].platform);
+    td_json_put_text(out, "backend", config->step_count ? "" : engines[version->model->format].backend);
     put_policy(out, &config->policy);
     td_json_put_int(out, "max_batch_size", config->max_batch_size);
     put_ports(out, "input", config, &config->inputs);
     put_ports(out, "output", config, &config->outputs);
     put_sequences(out, version);
+    if (config->step_count) put_steps(out, config);
     td_json_put_text(out, "default_model_filename", config->default_filename ? config->default_filename : "");
     td_json_put_raw(out, "instance_group", td_slice_of("[{\"kind\":\"KIND_CPU\",\"count\":1}]"));
     td_json_begin(out, "parameters", '{');

@@ -63,7 +63,7 @@ static void write_metadata(td_buffer *out, const td_version *version, const td_m
     for (size_t i = versions->count; i-- > 0;)
         if (versions->items[i].version) td_json_put_int_text(out, NULL, versions->items[i].number);
     td_json_end(out, ']');
-    td_json_put_text(out, "platform", platforms[version->model->format]);
+    td_json_put_text(out, "platform", version->config.step_count ? "ensemble" : platforms[version->model->format]);
     write_ports(out, "inputs", &version->config.inputs);
     write_ports(out, "outputs", &version->config.outputs);
     td_json_end(out, '}');

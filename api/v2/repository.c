@@ -90,9 +90,22 @@ void td_v2_repository_load(td_exchange *exchange) {
     td_reply_result(exchange, ok, &err);
 }
 
+/* An ensemble's members go with it if `dependents`. */
+static bool unload(td_registry *registry, const char *name, bool dependents, td_error *err) {
+    td_version *version = dependents ? td_registry_find(registry, td_slice_of(name), TD_LATEST_VERSION, err) : NULL;
+    bool ok = td_registry_unload(registry, td_slice_of(name), err);
+    for (size_t i = 0; ok && version && i < version->config.step_count; i++)
+        ok = unload(registry, version->config.steps[i].model, true, err) || err->code == TD_NOT_FOUND;
+    td_version_release(version);
+    return ok;
+}
+
 void td_v2_repository_unload(td_exchange *exchange) {
     td_error err;
-    bool ok = td_registry_unload(exchange->api->registry, td_exchange_parameter(exchange, "model"), &err);
+    bool dependents = false;
+    const cJSON *body = td_body_object(exchange, NULL, &err);
+    bool ok = body && td_member_bool(td_member(body, "parameters"), "unload_dependents", &dependents, &err) &&
+              unload(exchange->api->registry, td_exchange_parameter(exchange, "model").data, dependents, &err);
     td_buffer_text(&exchange->reply, "{}");
     td_reply_result(exchange, ok, &err);
 }

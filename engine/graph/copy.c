@@ -1,5 +1,6 @@
 #include "engine/graph/copy.h"
 
+#include "engine/graph/model.h"
 #include "engine/graph/root.h"
 
 static bool copy_graph(td_graph *graph, const td_graph *source, td_value *const *arguments, td_value **outputs,
@@ -44,13 +45,15 @@ static bool copy_if(td_graph *graph, const td_node *node, td_values inputs, td_v
 static bool copy_node(td_graph *graph, const td_node *node, td_values inputs, td_value **outputs, td_value **map) {
     size_t carried = (size_t)node->output_count;
     if (!td_graph_ok(graph, NULL)) return false;
+    td_variable *const *stand_ins = graph->root->stand_ins;
+    td_variable *variable = stand_ins && node->variable ? stand_ins[node->variable->slot] : node->variable;
     switch (node->op->role) {
     case TD_ROLE_CONSTANT:
         return (*outputs = td_constant(graph, &node->out->type));
     case TD_ROLE_VARIABLE:
-        return (*outputs = (node->reads_latest ? td_read_latest : td_read)(graph, node->variable));
+        return (*outputs = (node->reads_latest ? td_read_latest : td_read)(graph, variable));
     case TD_ROLE_ASSIGN:
-        return (*outputs = td_assign(graph, node->variable, inputs.items[0]));
+        return (*outputs = td_assign(graph, variable, inputs.items[0]));
     case TD_ROLE_IF:
         return copy_if(graph, node, inputs, outputs, map);
     case TD_ROLE_WHILE:

@@ -20,6 +20,8 @@ struct td_graph_root {
 
     /* Set in a plan's copy, and NULL in a model's graph: how each variable is read, by slot. */
     const td_read_kind *reads;
+    /* While another model's nodes are being copied in: this model's variable for each of that one's slots. */
+    td_variable *const *stand_ins;
     bool optimising; /* weights are hoisted and known branches inlined */
 };
 

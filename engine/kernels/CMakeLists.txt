@@ -13,6 +13,8 @@ function(add_instruction_set name lanes)
     # Tracking the scope of each vector would keep them all out of registers.
     target_compile_options(kernels_${name} PRIVATE -fno-sanitize-address-use-after-scope)
   endif()
+  # Clang takes minutes over unrolled code under sanitizers, and fuzzing runs only tiny models.
+  set_source_files_properties(${isa_sources} PROPERTIES COMPILE_OPTIONS $<$<BOOL:${TD_FUZZ}>:-O0>)
   target_sources(tensord_engine PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
 endfunction()
 

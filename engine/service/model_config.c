@@ -222,10 +222,52 @@ static bool read_sequences(td_model_config *config, td_arena *arena, td_error *e
     return true;
 }
 
+/* ---- Ensembles ---- */
+
+/* The text format has a {key, value} for each pair, and JSON one object. */
+static bool read_map(const td_pbtxt *step, const char *name, td_name_pair **pairs, td_arena *arena, td_error *err) {
+    size_t count = 0;
+    TD_PBTXT_EACH(map, step, name) {
+        for (const td_pbtxt *field = map->children; field; field = field->next) count++;
+    }
+    td_name_pair *pair = *pairs = TD_ARENA_NEW(arena, td_name_pair, count + 1);
+    if (!pair) return td_fail_memory(err);
+    TD_PBTXT_EACH(map, step, name) {
+        if (map->line && !(td_pbtxt_check(map, "key value", err) && require_text(map, "key", &pair->key, err) &&
+                           require_text(map, "value", &pair++->value, err)))
+            return false;
+        for (const td_pbtxt *field = map->line ? NULL : map->children; field; field = field->next) {
+            pair->key = field->name;
+            if (!td_pbtxt_text(field, &pair++->value, err)) return false;
+        }
+    }
+    return true;
+}
+
+static bool read_steps(td_model_config *config, td_arena *arena, td_error *err) {
+    const td_pbtxt *field = td_pbtxt_find(config->fields, "ensemble_scheduling");
+    size_t count = td_pbtxt_count(field, "step");
+    if (!td_pbtxt_check(field, "step* max_inflight_requests", err)) return false;
+    if (field && (!count || count > TD_MAX_ENSEMBLE_STEPS))
+        return td_pbtxt_fail(field, err, TD_INVALID, "it needs 1 to %d steps", TD_MAX_ENSEMBLE_STEPS);
+    if (!(config->steps = TD_ARENA_NEW(arena, td_config_step, count))) return td_fail_memory(err);
+    TD_PBTXT_EACH(item, field, "step") {
+        td_config_step *step = &config->steps[config->step_count++];
+        if (!td_pbtxt_check(item, "model_name model_version input_map* output_map* model_namespace", err) ||
+            !require_text(item, "model_name", &step->model, err) ||
+            !td_pbtxt_int(td_pbtxt_find(item, "model_version"), &step->version, err) ||
+            !read_map(item, "input_map", &step->inputs, arena, err) ||
+            !read_map(item, "output_map", &step->outputs, arena, err))
+            return false;
+        if (step->version <= 0) step->version = -1;
+    }
+    return true;
+}
+
 /* ---- The whole ---- */
 
 static bool check_engine(const td_pbtxt *field, td_error *err) {
-    static const char *const known[] = {"onnxruntime", "onnx_", "tensorflow", "openvino", "tensord"};
+    static const char *const known[] = {"onnxruntime", "onnx_", "tensorflow", "openvino", "tensord", "ensemble"};
     const char *name = "";
     if (!td_pbtxt_text(field, &name, err)) return false;
     for (size_t i = 0; i < TD_COUNT_OF(known); i++)
@@ -249,7 +291,7 @@ static bool read_parameters(td_model_config *config, td_error *err) {
 static bool read_fields(td_model_config *config, const char *model_name, td_arena *arena, td_error *err) {
     static const char honoured_and_hints[] =
         "name platform backend max_batch_size default_model_filename version_policy input* output* sequence_batching "
-        "model_transaction_policy parameters* "
+        "ensemble_scheduling model_transaction_policy parameters* "
         "dynamic_batching instance_group* optimization model_warmup* response_cache runtime cc_model_filenames* "
         "metric_tags* model_metrics";
     const td_pbtxt *fields = config->fields, *batch = td_pbtxt_find(fields, "max_batch_size");
@@ -268,7 +310,7 @@ static bool read_fields(td_model_config *config, const char *model_name, td_aren
            td_version_policy_read(&config->policy, td_pbtxt_find(fields, "version_policy"), arena, err) &&
            read_ports(config, "input", &config->inputs, arena, err) &&
            read_ports(config, "output", &config->outputs, arena, err) && read_sequences(config, arena, err) &&
-           read_parameters(config, err);
+           read_steps(config, arena, err) && read_parameters(config, err);
 }
 
 static bool read_file(td_model_config *config, const char *folder, td_arena *arena, td_error *err) {

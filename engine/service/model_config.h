@@ -62,6 +62,19 @@ typedef struct {
 } td_config_state;
 
 typedef struct {
+    const char *key, *value;
+} td_name_pair;
+
+enum { TD_MAX_ENSEMBLE_STEPS = 256 };
+
+/* A step of an ensemble. Its lists pair the member's names with the ensemble's, and end in a NULL key. */
+typedef struct {
+    const char *model;
+    int64_t version; /* negative for the latest */
+    td_name_pair *inputs, *outputs;
+} td_config_step;
+
+typedef struct {
     const td_pbtxt *fields; /* as read; NULL if the model has no configuration */
     const char *default_filename, *signature;
     int64_t max_batch_size;
@@ -73,6 +86,9 @@ typedef struct {
     td_control controls[TD_CONTROL_KINDS];
     td_config_state *states;
     size_t state_count;
+
+    td_config_step *steps; /* only an ensemble has any */
+    size_t step_count;
 } td_model_config;
 
 /* A model with no configuration gets an empty one. `files` may be NULL. */

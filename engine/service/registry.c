@@ -10,7 +10,7 @@
 td_registry *td_registry_new(const td_version_options *options, td_error *err) {
     td_registry *registry = calloc(1, sizeof *registry);
     if (!(registry || td_fail_memory(err))) return NULL;
-    *registry = (td_registry){*options, PTHREAD_MUTEX_INITIALIZER, .table = PTHREAD_RWLOCK_INITIALIZER};
+    *registry = (td_registry){*options, PTHREAD_MUTEX_INITIALIZER, .loads = 1, .table = PTHREAD_RWLOCK_INITIALIZER};
     return registry;
 }
 
@@ -232,6 +232,7 @@ static td_version *add_version(td_registry *registry, td_entry *entry, int64_t n
         return NULL;
     }
     entry->last_number = number;
+    registry->loads++;
     td_entry_publish(registry, entry, slots, false);
     td_log(TD_LOG_INFO, "model loaded", "model", name, "version", TD_LOG_INT(number));
     return td_version_retain(version);

@@ -2,6 +2,7 @@
 #include "engine/base/log.h"
 #include "engine/base/text.h"
 #include "engine/import/import.h"
+#include "engine/service/ensemble.h"
 #include "engine/service/model_folder.h"
 #include "engine/service/registry_entry.h"
 
@@ -11,6 +12,7 @@
 
 /* model / version / model.savedmodel / variables / files */
 enum { MODEL_DEPTH = 4 };
+enum { MAX_ENSEMBLE_NESTING = 4 };
 
 /* One pass over one model's versions. It builds a new list of slots, which replaces the old in one step. */
 typedef struct {
@@ -19,7 +21,8 @@ typedef struct {
     td_model_files files;
     bool forced; /* load again even what has not changed */
     td_model_config config;
-    bool numbered; /* otherwise there is one version, and each load of it takes the next number */
+    td_version **members; /* retained: one for each step, if it is an ensemble */
+    bool numbered;        /* otherwise there is one version, and each load of it takes the next number */
     td_slots slots;
     size_t live_count;
     bool failed;
@@ -91,6 +94,7 @@ static bool find_versions(sweep *s, td_found_list *versions, td_error *err) {
 }
 
 static td_model *import(sweep *s, const td_found *found, td_error *err) {
+    if (s->config.step_count) return td_ensemble_compose(&s->config, s->members, err);
     for (size_t i = 0; i < s->files.sent_count; i++)
         if (s->files.sent[i].path == found->path) return td_import_bytes(s->files.sent[i].bytes, err);
     const char *path =
@@ -98,10 +102,12 @@ static td_model *import(sweep *s, const td_found *found, td_error *err) {
     return path ? td_import_path(path, err) : NULL;
 }
 
-/* Covers the version's own files, and those beside the versions' folders, such as the configuration and labels. */
+/* Covers the version's own files, and those beside the versions' folders, such as the configuration and labels. An
+ * ensemble's also covers its members. */
 static uint64_t fingerprint_of(const sweep *s, const td_found *found) {
     if (s->files.sent_count) return 0;
     uint64_t fingerprint = td_path_fingerprint(found->path, MODEL_DEPTH);
+    for (size_t i = 0; i < s->config.step_count; i++) fingerprint = 31 * fingerprint + s->members[i]->model->id;
     return s->numbered ? fingerprint + td_folder_fingerprint_beside_versions(s->files.folder) : fingerprint;
 }
 
@@ -117,9 +123,12 @@ static td_version *load(sweep *s, const td_found *found, uint64_t fingerprint, t
         td_version_release(version);
         return NULL;
     }
-    if (version)
-        td_log(TD_LOG_INFO, "model loaded", "model", name, "version", TD_LOG_INT(found->number), "milliseconds",
-               TD_LOG_INT((uv_hrtime() - began) / 1000000));
+    if (!version) return NULL;
+    for (size_t i = 0; i < s->config.step_count; i++)
+        version->nesting = TD_MAX(version->nesting, s->members[i]->nesting + 1);
+    s->registry->loads++;
+    td_log(TD_LOG_INFO, "model loaded", "model", name, "version", TD_LOG_INT(found->number), "milliseconds",
+           TD_LOG_INT((uv_hrtime() - began) / 1000000));
     return version;
 }
 
@@ -163,6 +172,29 @@ static void keep_old_versions(sweep *s) {
     if (s->slots.count) qsort(s->slots.items, s->slots.count, sizeof *s->slots.items, slots_newest_first);
 }
 
+static bool synchronise(td_registry *registry, td_entry *entry, const td_model_files *sent, td_error *first_failure);
+
+/* A member that has not had its turn yet is loaded now, and so is an unloaded one if the ensemble was asked for. */
+static bool find_member(sweep *s, const td_config_step *step, td_version **member, td_error *err) {
+    td_entry *entry = td_entry_find(s->registry, td_slice_of(step->model));
+    if (entry && entry->visiting) return td_fail(err, TD_INVALID, "an ensemble cannot be a step of itself");
+    if (entry && !entry->uploaded && !entry->slots.count && (s->forced || !entry->unloaded))
+        synchronise(s->registry, entry, s->forced ? &(td_model_files){0} : NULL, err);
+    return (*member = td_registry_find(s->registry, td_slice_of(step->model), step->version, err)) &&
+           ((*member)->nesting < MAX_ENSEMBLE_NESTING ||
+            td_fail(err, TD_INVALID, "ensembles nest over %d deep, or hold each other", MAX_ENSEMBLE_NESTING));
+}
+
+static bool find_members(sweep *s, td_error *err) {
+    bool ok = (s->members = TD_ARENA_NEW(&s->arena, td_version *, s->config.step_count)) || td_fail_memory(err);
+    s->entry->visiting = true;
+    for (size_t i = 0; ok && i < s->config.step_count; i++)
+        if (!(ok = find_member(s, &s->config.steps[i], &s->members[i], err)))
+            td_error_prefix(err, "the step of '%s'", s->config.steps[i].model);
+    s->entry->visiting = false;
+    return ok;
+}
+
 static bool synchronise(td_registry *registry, td_entry *entry, const td_model_files *sent, td_error *first_failure) {
     const char *path = entry->source.path;
     sweep s = {registry, entry, sent ? *sent : (td_model_files){0}, .forced = sent, .err = first_failure};
@@ -171,7 +203,7 @@ static bool synchronise(td_registry *registry, td_entry *entry, const td_model_f
 
     td_error err;
     td_found_list versions = {0};
-    if (td_model_config_read(&s.config, entry->source.name, &s.files, &s.arena, &err) &&
+    if (td_model_config_read(&s.config, entry->source.name, &s.files, &s.arena, &err) && find_members(&s, &err) &&
         find_versions(&s, &versions, &err)) {
         td_error_set(&err, TD_INVALID, "none of its versions fits its version policy");
         for (size_t i = 0; i < versions.count; i++) {
@@ -184,6 +216,8 @@ static bool synchronise(td_registry *registry, td_entry *entry, const td_model_f
         add_slot(&s, (td_slot){TD_LATEST_VERSION}, err.message);
     }
     if (!s.live_count) keep_old_versions(&s);
+    for (size_t i = 0; s.members && i < s.config.step_count; i++) td_version_release(s.members[i]);
+    entry->members_seen = s.config.step_count ? registry->loads : 0;
     td_arena_free(&s.arena);
     if (s.failed && first_failure->code == TD_NO_MEMORY) { /* the list may have gaps; the next refresh tries again */
         td_slots_free(&s.slots);
@@ -192,6 +226,19 @@ static bool synchronise(td_registry *registry, td_entry *entry, const td_model_f
     entry->seen = entry->settled = fingerprint;
     td_entry_publish(registry, entry, s.slots, false);
     return !s.failed;
+}
+
+/* Joins each ensemble anew whose members have changed, until none has. */
+static void follow_members(td_registry *registry) {
+    td_error err;
+    for (uint64_t loads = 0; loads != registry->loads;) {
+        loads = registry->loads;
+        for (size_t i = 0; i < registry->entries.count; i++) {
+            td_entry *entry = registry->entries.items[i];
+            if (entry->members_seen && entry->members_seen != registry->loads && !entry->unloaded && !entry->overridden)
+                synchronise(registry, entry, NULL, &err);
+        }
+    }
 }
 
 /* ---- Finding models ---- */
@@ -285,6 +332,7 @@ void td_registry_refresh(td_registry *registry, bool at_once) {
         td_entry *entry = registry->entries.items[i];
         if (!entry->uploaded && !entry->overridden) refresh_entry(registry, entry, at_once);
     }
+    follow_members(registry);
     pthread_mutex_unlock(&registry->changing);
 }
 
@@ -307,6 +355,7 @@ bool td_registry_load(td_registry *registry, td_slice name, const td_model_files
         entry = td_entry_add(registry, name, &(td_model_source){0}, err);
     bool ok = entry && load_entry(registry, entry, sent, err);
     if (entry && !known && !ok) td_entry_remove(registry, entry);
+    follow_members(registry);
     pthread_mutex_unlock(&registry->changing);
     return ok;
 }

@@ -24,6 +24,8 @@ typedef struct {
     bool uploaded;
     bool direct;            /* named on the command line, and not found in a folder of models */
     bool overridden;        /* loaded with a configuration or files that were sent, so changes on disk do not count */
+    bool visiting;          /* it is being loaded, further up the stack */
+    uint64_t members_seen;  /* of an ensemble: the registry's `loads` when it last looked at its members; else 0 */
     int64_t last_number;    /* for a model whose versions have no numbers of their own */
     uint64_t seen, settled; /* fingerprints at the last look, and at the last load */
     td_arena arena;
@@ -33,6 +35,7 @@ struct td_registry {
     td_version_options options;
     pthread_mutex_t changing;        /* held for the whole of a change; its holder may read all without `table` */
     TD_VECTOR(const char *) folders; /* of models */
+    uint64_t loads;                  /* grows with each version that goes live */
     pthread_rwlock_t table;          /* held for writing only to swap pointers */
     TD_VECTOR(td_entry *) entries;   /* sorted by name */
 };

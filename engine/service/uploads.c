@@ -151,7 +151,7 @@ static bool store_change(void *context, int64_t number, td_error *err) {
 }
 
 td_version *td_uploads_put(td_uploads *uploads, td_slice name, td_slice file, td_error *err) {
-    if (uploads->shared && !td_uploads_sync(uploads, err)) return NULL;
+    if (!td_uploads_sync(uploads, err)) return NULL;
     const td_stored_model *stored = find(&uploads->known, name);
     transfer t = {uploads, name, file, stored ? stored->version + 1 : TD_LATEST_VERSION};
     td_version *version = serve(uploads, &t, (td_registry_commit){store_change, &t}, err);
@@ -160,7 +160,7 @@ td_version *td_uploads_put(td_uploads *uploads, td_slice name, td_slice file, td
 }
 
 bool td_uploads_remove(td_uploads *uploads, td_slice name, td_error *err) {
-    if (uploads->shared && !td_uploads_sync(uploads, err)) return false;
+    if (!td_uploads_sync(uploads, err)) return false;
     transfer t = {uploads, name};
     bool ok = td_registry_remove(uploads->registry, name, (td_registry_commit){store_change, &t}, err);
     if (!ok && err->code == TD_NOT_FOUND && find(&uploads->known, name))

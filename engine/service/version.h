@@ -12,6 +12,7 @@ typedef struct td_version {
     const char *name;
     int64_t number;
     bool uploaded;
+    int nesting; /* of ensembles in it: 0 for any other model */
     td_model *model;
     const td_signature *signature; /* the one served by default; never NULL */
     td_model_config config;        /* completed from the model, so every version has one */

@@ -9,6 +9,9 @@
 typedef void fuzz_target(td_slice input);
 
 fuzz_target fuzz_http, fuzz_tensor, fuzz_npy, fuzz_pbtxt, fuzz_model, fuzz_model_folder;
+fuzz_target fuzz_checkpoint, fuzz_safetensors;
+
+void fuzz_write_file(const char *path, td_slice bytes);
 
 #define FUZZ_CHECK(condition)                                                                                          \
     ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition), abort()))

@@ -10,12 +10,25 @@ static const struct {
     const char *name;
     fuzz_target *run;
 } targets[] = {
-    {"http", fuzz_http},         {"tensor", fuzz_tensor}, {"npy", fuzz_npy},        {"pbtxt", fuzz_pbtxt},
-    {"onnx", fuzz_model},        {"json", fuzz_model},    {"graphdef", fuzz_model}, {"saved_model", fuzz_model_folder},
+    {"http", fuzz_http},
+    {"tensor", fuzz_tensor},
+    {"npy", fuzz_npy},
+    {"pbtxt", fuzz_pbtxt},
+    {"onnx", fuzz_model},
+    {"json", fuzz_model},
+    {"graphdef", fuzz_model},
+    {"saved_model", fuzz_model_folder},
     {"tfjs", fuzz_model_folder},
+    {"checkpoint", fuzz_checkpoint},
+    {"safetensors", fuzz_safetensors},
 };
 
 static fuzz_target *chosen;
+
+void fuzz_write_file(const char *path, td_slice bytes) {
+    FILE *file = fopen(path, "wb");
+    FUZZ_CHECK(file && fwrite(bytes.data, 1, bytes.size, file) == bytes.size && fclose(file) == 0);
+}
 
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
     (void)argc, (void)argv;

@@ -85,10 +85,10 @@ void fuzz_model_folder(td_slice input) {
     mkdir("model/variables", 0700);
     for (size_t i = 0; i < TD_COUNT_OF(paths); i++) unlink(paths[i]);
     for (const char *at = input.data, *next; (size_t)(end - at) >= mark_size; at = next) {
-        FILE *file = fopen(paths[(unsigned char)(at[mark_size - 2] - '0') % TD_COUNT_OF(paths)], "wb");
+        const char *path = paths[(unsigned char)(at[mark_size - 2] - '0') % TD_COUNT_OF(paths)];
         at += mark_size;
         if (!(next = memmem(at, (size_t)(end - at), "<file ", mark_size - 2))) next = end;
-        FUZZ_CHECK(file && fwrite(at, 1, (size_t)(next - at), file) == (size_t)(next - at) && fclose(file) == 0);
+        fuzz_write_file(path, (td_slice){at, (size_t)(next - at)});
     }
     td_error err;
     run_model(td_import_path("model", &err), (td_random){input.size});

@@ -1,6 +1,7 @@
 /* The readers of tensors and configurations. What one accepts must survive being written and read again. */
 #include "api/codec/tensor_writer.h"
 #include "engine/service/model_config.h"
+#include "engine/tensor/safetensors.h"
 #include "engine/tensor/tensor_bytes.h"
 #include "engine/tensor/tensor_reader.h"
 #include "server/commands/npy.h"
@@ -76,10 +77,28 @@ void fuzz_npy(td_slice input) {
     td_buffer_free(&file);
 }
 
+void fuzz_safetensors(td_slice input) {
+    td_arena arena = {0};
+    td_safetensors file = {0}, again = {0};
+    td_buffer bytes = {0};
+    td_error err;
+    if (td_safetensors_read(input, &arena, &file, &err) && td_safetensors_write(&file, &bytes, &err)) {
+        FUZZ_CHECK(td_safetensors_read(td_buffer_slice(&bytes), &arena, &again, &err));
+        FUZZ_CHECK(again.tensors.count == file.tensors.count);
+        for (size_t i = 0, k; i < file.tensors.count; i++) {
+            for (k = 0; !td_slice_equal(again.tensors.items[k].name, file.tensors.items[i].name);) k++;
+            FUZZ_CHECK(td_tensor_equal(&file.tensors.items[i].tensor, &again.tensors.items[k].tensor));
+        }
+    }
+    td_safetensors_free(&file);
+    td_safetensors_free(&again);
+    td_buffer_free(&bytes);
+    td_arena_free(&arena);
+}
+
 /* As config.pbtxt, and as the JSON that a repository call may send in its place. */
 void fuzz_pbtxt(td_slice input) {
-    FILE *file = fopen("config.pbtxt", "wb");
-    FUZZ_CHECK(file && fwrite(input.data, 1, input.size, file) == input.size && fclose(file) == 0);
+    fuzz_write_file("config.pbtxt", input);
     const td_model_files sources[] = {{.folder = "."}, {.config_json = input}};
     for (size_t i = 0; i < TD_COUNT_OF(sources); i++) {
         td_arena arena = {0};

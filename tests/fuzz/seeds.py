@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import safetensors.numpy
 
 from tests.support.client import encode_v2
 from tests.support.paths import CORPUS, ROOT
@@ -161,6 +162,22 @@ def tfjs() -> Seeds:
             yield _folder({3: path, 4: weights}).replace(weights.name.encode(), b"weights.bin")
 
 
+def checkpoint() -> Seeds:
+    """As fuzz_checkpoint reads them. The first has a header and one float, whose checksum is wrong."""
+    yield b"\4\0\0\0\0\0" + b"\0\0\2\x08\1" + b"\0\1\6v\x08\1\x12\0\x28\4" + bytes(5)
+    for path in _files(CORPUS, "variables.index"):
+        index = path.read_bytes()
+        entries_end = index[-48] if index[-48] < 0x80 else index[-48] - 0x80 + (index[-47] << 7)
+        for data in (shard.read_bytes() for shard in _files(path.parent, "variables.data-00000-*")):
+            yield len(data).to_bytes(2, "little") + data + index[: entries_end - 4]
+
+
+def safetensors_files() -> Seeds:
+    for dtype in ("f4", "f2", "f8", "i1", "u2", "i8", "?"):
+        tensors = {"a/é": np.ones((2, 3), dtype), "scalar": np.ones((), "f4"), "empty": np.ones((0, 2), dtype)}
+        yield safetensors.numpy.save(tensors, {"format": "np"})
+
+
 TARGETS: dict[str, Callable[[], Seeds]] = {
     "http": http,
     "tensor": tensor,
@@ -171,4 +188,6 @@ TARGETS: dict[str, Callable[[], Seeds]] = {
     "graphdef": graphdef,
     "saved_model": saved_model,
     "tfjs": tfjs,
+    "checkpoint": checkpoint,
+    "safetensors": safetensors_files,
 }
