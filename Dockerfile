@@ -12,7 +12,7 @@ RUN cmake -S . -B build -G Ninja && cmake --build build --target tensord && depl
 FROM scratch
 COPY --from=build /image /
 # The default store is $XDG_DATA_HOME/tensord. TENSORD_DATA would clash with a TENSORD_STORE.
-ENV PATH=/usr/bin TENSORD_HOST=0.0.0.0 XDG_DATA_HOME=/data
+ENV PATH=/usr/bin TENSORD_HOST=0.0.0.0 XDG_DATA_HOME=/data TMPDIR=/data
 USER 65532:65532
 VOLUME /data
 EXPOSE 8000
