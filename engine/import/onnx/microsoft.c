@@ -2,6 +2,7 @@
  * IR's ops, which the passes fuse as they do any other model's. */
 #include "engine/import/onnx/ml.h"
 #include "engine/ops/derived/spelling.h"
+#include "engine/ops/support/literal.h"
 
 static td_value *add_given(td_graph *graph, td_value *x, td_value *term) { return term ? td_add(graph, x, term) : x; }
 
@@ -112,7 +113,73 @@ static void convert_distances(td_onnx_call *call) {
         td_onnx_take_choice(call, "metric", "sqeuclidean euclidean") ? TD_EMIT(call->graph, "Sqrt", squares) : squares;
 }
 
+/* Splits each byte along the last axis into fields, lowest first. */
+static td_value *unpack_fields(td_graph *graph, td_value *bytes, int64_t bits) {
+    static const double halves[] = {0, 4}, quarters[] = {0, 2, 4, 6};
+    if (!bytes || bits == 8) return bytes;
+    int rank = bytes->type.shape.rank;
+    td_value *shifts =
+        td_float_vector(graph, TD_UINT8, bits == 4 ? (td_float_list){halves, 2} : (td_float_list){quarters, 4});
+    td_value *fields =
+        td_emit(graph, "BitShift", TD_IN(TD_EMIT(graph, "Unsqueeze", bytes, TD_INT_VECTOR(graph, -1)), shifts),
+                TD_WITH(td_text("direction", "RIGHT")));
+    return td_merge_axes(graph, TD_EMIT(graph, "BitwiseAnd", fields, td_scalar(graph, TD_UINT8, (1 << bits) - 1)),
+                         rank - 1, rank + 1);
+}
+
+/* Only the rows that are asked for are dequantised. */
+static void convert_quantised_gather(td_onnx_call *call) {
+    enum { DATA, INDICES, SCALES, ZEROS };
+    td_graph *graph = call->graph;
+    td_value **in = call->in, *rows[ZEROS + 1] = {0};
+    int64_t bits = td_onnx_take_int(call, "bits", 4);
+    int gathered, blocked;
+    if (!td_axis_of(graph, in[DATA], td_onnx_take_int(call, "gather_axis", 0), &gathered) ||
+        !td_axis_of(graph, in[DATA], td_onnx_take_int(call, "quantize_axis", 1), &blocked))
+        return;
+    bool in_bytes = !td_onnx_noted(&call->scope->builder->packed_codes, in[DATA]), ranked = true;
+    int from_end = blocked - in[DATA]->type.shape.rank;
+    for (int i = DATA; i <= ZEROS; i++) ranked &= !in[i] || in[i]->type.shape.rank >= (i != INDICES);
+    if (!ranked || gathered == blocked || (in_bytes && (from_end != -1 || (bits != 2 && bits != 4 && bits != 8)))) {
+        td_graph_fail(graph, TD_UNSUPPORTED, "this gather_axis, quantize_axis and bits are not supported together");
+        return;
+    }
+    for (int i = DATA; i <= ZEROS; i++) {
+        if (i == INDICES || !in[i]) continue;
+        rows[i] = td_emit(graph, "Gather", TD_IN(in[i], in[INDICES]), TD_WITH(td_int("axis", gathered)));
+        if (in_bytes && i != SCALES) rows[i] = unpack_fields(graph, rows[i], bits);
+    }
+    if (in_bytes && in[ZEROS])
+        rows[ZEROS] = TD_EMIT(graph, "Slice", rows[ZEROS], TD_INT_VECTOR(graph, 0),
+                              td_size_along(graph, rows[SCALES], -1), TD_INT_VECTOR(graph, -1));
+    if (in_bytes && !in[ZEROS])
+        rows[ZEROS] = td_expand_like(graph, td_scalar(graph, TD_UINT8, 1 << (bits - 1)), rows[SCALES]);
+    call->out[0] = td_emit(graph, "DequantizeLinear", TD_IN(rows[DATA], rows[SCALES], rows[ZEROS]),
+                           TD_WITH(td_int("axis", blocked < gathered ? blocked : from_end),
+                                   td_onnx_take(call, td_int("block_size", 128))));
+}
+
+/* The weights are dequantised once. The activations, which ONNX Runtime would round to bytes, stay exact. */
+static void convert_quantised_lstm(td_onnx_call *call) {
+    enum { WEIGHTS = 1, FIRST_SCALE = 8 };
+    td_graph *graph = call->graph;
+    for (int i = 0; i < 2; i++) {
+        td_value *terms[2]; /* the scale and the zero point, of each direction or of each of its columns */
+        for (int k = 0; k < 2; k++) {
+            td_value *given = td_cast(graph, call->in[FIRST_SCALE + 2 * i + k], TD_FLOAT32);
+            terms[k] = TD_EMIT(graph, "Reshape", given, TD_INT_VECTOR(graph, 0, -1, 1));
+        }
+        td_value *weights = td_emit(graph, "Transpose", TD_IN(td_cast(graph, call->in[WEIGHTS + i], TD_FLOAT32)),
+                                    TD_WITH(TD_INTS("perm", 0, 2, 1)));
+        call->in[WEIGHTS + i] = td_mul(graph, td_sub(graph, weights, terms[1]), terms[0]);
+    }
+    call->input_count = FIRST_SCALE;
+    td_onnx_emit(call, "LSTM");
+}
+
 const td_onnx_conversion td_onnx_microsoft[] = {
+    {"GatherBlockQuantized", .required = 3, .convert = convert_quantised_gather},
+    {"DynamicQuantizeLSTM", .required = 3, .convert = convert_quantised_lstm},
     {"Gelu BiasGelu FastGelu", .required = 1, .convert = convert_gelu},
     {"QuickGelu", .convert = convert_quick_gelu},
     {"SkipLayerNormalization SkipSimplifiedLayerNormalization", .required = 3, .convert = convert_skip_normalization},
@@ -121,7 +188,7 @@ const td_onnx_conversion td_onnx_microsoft[] = {
     {"FusedGemm", .convert = convert_fused_gemm},
     {"FusedConv", .convert = convert_fused_conv},
     {"CDist", .required = 2, .convert = convert_distances},
-    {"DequantizeLinear DynamicQuantizeLSTM DynamicQuantizeMatMul GatherBlockQuantized GatherND MatMulIntegerToFloat "
+    {"DequantizeLinear DynamicQuantizeMatMul GatherND MatMulIntegerToFloat "
      "MatMulNBits QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearConv QLinearGlobalAveragePool "
      "QLinearLeakyRelu QLinearMul QLinearReduceMean QLinearSigmoid QLinearSoftmax QLinearWhere QuantizeLinear Range "
      "Tokenizer Trilu"},

@@ -3,8 +3,8 @@
 #include "engine/kernels/kernels.h"
 #include "engine/ops/ml/forest_tables.h"
 
-/* In rows times trees: the least that is worth another core's while, and the most between looks at the deadline. */
-enum { SHARED_WORK = 1 << 15, UNCHECKED_WORK = 1 << 20 };
+/* In rows times trees: the least that is worth another core's while. */
+enum { SHARED_WORK = 1 << 15 };
 /* What one step of a walk costs, in tests on one vector. */
 enum { STEP_COST = 2 };
 
@@ -91,7 +91,7 @@ static void run_block(void *context, size_t block, int thread) {
     const td_forest_tables *tables = c->attrs;
     const forest_state *s = c->state;
     td_error reported_later;
-    if (s->rows * (size_t)tables->trees > UNCHECKED_WORK && !td_context_continue(c->context, &reported_later)) return;
+    if (block > 0 && !td_context_continue(c->context, &reported_later)) return;
 
     size_t first = block * TD_FOREST_ROWS, rows = TD_MIN(TD_FOREST_ROWS, s->rows - first);
     size_t targets = (size_t)tables->targets;
@@ -126,7 +126,7 @@ static bool forest_run(const td_call *c, td_error *err) {
     size_t work = rows * (size_t)((const td_forest_tables *)c->attrs)->trees;
     td_parallel_for(work < SHARED_WORK ? NULL : c->context->team, td_divide_up(rows, TD_FOREST_ROWS), run_block,
                     (void *)c);
-    return work <= UNCHECKED_WORK || td_context_continue(c->context, err);
+    return rows <= TD_FOREST_ROWS || td_context_continue(c->context, err);
 }
 
 static const td_field fields[] = {

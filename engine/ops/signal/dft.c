@@ -81,7 +81,9 @@ static void transform_line(const td_call *c, const td_fourier *fourier, size_t o
     for (size_t i = 0; i < s->y.size; i++) {
         size_t at = ((outer * s->y.size + i) * s->y.inner + inner) * s->y_parts;
         store(c->out, at, result[i].real * scale);
-        if (!to_real) store(c->out, at + 1, result[i].imaginary * sign * scale);
+        /* Of a real signal, two bins are real. A rounding error there would turn a phase of pi into -pi. */
+        bool is_real = s->x_parts == 1 && (i == 0 || 2 * i == s->length);
+        if (!to_real) store(c->out, at + 1, is_real ? 0 : result[i].imaginary * sign * scale);
     }
 }
 

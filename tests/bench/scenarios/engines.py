@@ -26,3 +26,4 @@ for model in ("distilbert", "mobilevit", "segformer", "wav2vec2"):
 for model in ("convnext", "deberta", "swin", "yolos"):
     add(f"{model}-miniature", model)
 add("xgboost", "xgboost", batch=100)
+add("random-forest", "random-forest", batch=100)

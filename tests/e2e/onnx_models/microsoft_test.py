@@ -1,5 +1,6 @@
 """The ops of com.microsoft, against ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
@@ -54,6 +55,17 @@ def fused_cases():
     yield "Tokenizer", [texts], "y", plain | {"separators": [""]}
 
 
+def octets(*shape):
+    return random.integers(0, 256, shape, np.uint8)
+
+
+def gather_cases():
+    indices = np.array([[4, 0], [-1, 2]])
+    for bits, zeros in (4, None), (4, octets(6, 2)), (8, None), (8, octets(6, 4)):
+        inputs = [octets(6, 8 * bits), indices, normal(6, 4), zeros]
+        yield "GatherBlockQuantized", inputs, "y", {"bits": bits, "block_size": 16}
+
+
 def attention_cases():
     x, heads = normal(BATCH, TIME, WIDTH), {"num_heads": HEADS}
     projected = [x, normal(WIDTH, 3 * WIDTH) / 4, normal(3 * WIDTH)]
@@ -103,10 +115,36 @@ def one_node(op, inputs, outputs, attributes):
     return oracle.make_model([node], feeds, filter(None, node.output)), feeds
 
 
-@pytest.mark.parametrize("case", [*fused_cases(), *attention_cases(), *group_query_cases()], ids=lambda case: case[0])
+@pytest.mark.parametrize(
+    "case", [*fused_cases(), *gather_cases(), *attention_cases(), *group_query_cases()], ids=lambda case: case[0]
+)
 def test_against_onnx_runtime(run_onnx, case):
     model, feeds = one_node(*case)
     oracle.assert_outputs_close(run_onnx(model, feeds), oracle.run_reference(model, feeds), 1e-5)
+
+
+def test_a_gather_of_4_bit_weights(run_onnx):
+    table, zeros = (random.integers(-8, 8, (6, width)).astype(ml_dtypes.int4) for width in (40, 3))
+    node = helper.make_node("GatherBlockQuantized", "tisz", "y", domain="com.microsoft", block_size=16)
+    feeds = {"i": np.array([5, 1])}
+    model = oracle.make_model([node], feeds, "y", {"t": table, "s": normal(6, 3), "z": zeros})
+    oracle.assert_outputs_close(run_onnx(model, feeds), oracle.run_reference(model, feeds), 0)
+
+
+@pytest.mark.parametrize("per_column", [False, True])
+def test_a_quantised_lstm_is_the_lstm_of_its_weights(run_onnx, per_column):
+    shape, hidden = (2, 32) if per_column else (2,), 8
+    x, bias, weights = normal(TIME, BATCH, 6), normal(2, 8 * hidden), [octets(2, size, 32) for size in (6, hidden)]
+    scale, zero = random.uniform(0.001, 0.005, shape).astype(np.float32), np.full(shape, 120, np.uint8)
+    attributes = {"hidden_size": hidden, "direction": "bidirectional"}
+    inputs = [x, *weights, bias, None, None, None, None, scale, zero, scale, zero]
+    model, feeds = one_node("DynamicQuantizeLSTM", inputs, "y,h,c", attributes)
+    outputs = run_onnx(model, feeds)
+    oracle.assert_outputs_close(outputs, oracle.run_reference(model, feeds), 0.01)
+    exact = [((part - np.float32(120)) * scale.reshape(2, 1, -1)).transpose(0, 2, 1) for part in weights]
+    plain = dict(zip("xwrb", [x, *exact, bias], strict=True))
+    model = oracle.make_model([helper.make_node("LSTM", plain, "yhc", **attributes)], plain, "yhc")
+    oracle.assert_outputs_close(outputs, oracle.run_reference(model, plain), 1e-6)
 
 
 def test_an_option_that_is_not_supported_is_refused_by_name(daemon):

@@ -171,6 +171,12 @@ def run_node(run_onnx, op, feeds, outputs=("y",), **attributes):
     return run_onnx(oracle.make_model([helper.make_node(op, feeds, outputs, **attributes)], feeds, outputs), feeds)
 
 
+@pytest.mark.parametrize("length", [20, 74, 400])
+def test_the_outer_bins_of_a_real_signal_are_exactly_real(run_onnx, length):
+    spectrum = run_node(run_onnx, "DFT", {"x": Draw(0).tensor((9, length, 1), "float32")}, onesided=1)["y"]
+    assert not spectrum[:, [0, -1], 1].any()
+
+
 def test_random_draws_have_their_distribution_and_differ_between_runs(run_onnx):
     like = {"x": np.zeros(40000, np.float16)}
     uniform = run_node(run_onnx, "RandomUniformLike", like)["y"]

@@ -2,6 +2,7 @@
 #include "engine/base/file.h"
 #include "engine/import/onnx/onnx.h"
 #include "engine/import/tensorflow/tensorflow.h"
+#include "engine/ops/gradient/lists.h"
 
 #include <criterion/criterion.h>
 #include <stdio.h>
@@ -16,7 +17,7 @@ typedef enum { BOTH, GRADIENT_ONLY, BATCHING_ONLY, NEITHER, COMPOSITE, KINDS } s
 static support support_of(const td_op *op) {
     if (!op || (op->expand && !op->run) || op->role != TD_ROLE_COMPUTE) return COMPOSITE;
     bool batches = op->batch || (op->flags & (TD_OP_VIEW | TD_OP_READS_SHAPE));
-    return op->grad ? (batches ? BOTH : GRADIENT_ONLY) : batches ? BATCHING_ONLY : NEITHER;
+    return op->grad || td_list_rule(op) ? (batches ? BOTH : GRADIENT_ONLY) : batches ? BATCHING_ONLY : NEITHER;
 }
 
 static int compare_names(const void *a, const void *b) {
