@@ -8,12 +8,13 @@
 
 TD_INLINE void add_products(size_t rows, vf32 sums[TD_LANES], const float *const a[], const float *const b[], size_t k,
                             size_t count) {
+    const size_t columns = TD_LANES / rows;
     TD_UNROLL
-    for (size_t j = 0; j < TD_LANES / rows; j++) {
+    for (size_t j = 0; j < columns; j++) {
         vf32 b_values = vf32_load_upto(b[j] + k, count);
         TD_UNROLL
         for (size_t r = 0; r < rows; r++) {
-            vf32 *sum = &sums[r * (TD_LANES / rows) + j];
+            vf32 *sum = &sums[r * columns + j];
             *sum = vf32_fma(vf32_load_upto(a[r] + k, count), b_values, *sum);
         }
     }

@@ -63,7 +63,6 @@ TD_INLINE vf32 sum_offsets(const float *x, size_t length, float center, bool squ
 
 /* Lane r is the mean of row r minus centers[r], or of its square. One reduction serves all the rows. */
 TD_INLINE vf32 moments(const float *x, size_t rows, size_t length, const float *centers, bool squared) {
-    vf32 sums[TD_LANES];
     if (length > SUM_BLOCK) {
         float means[TD_LANES] = {0};
         for (size_t r = 0; r < rows; r++, x += length) {
@@ -74,11 +73,10 @@ TD_INLINE vf32 moments(const float *x, size_t rows, size_t length, const float *
         }
         return vf32_load(means);
     }
-    for (size_t r = 0; r < rows; r++) sums[r] = sum_offsets(x + r * length, length, centers ? centers[r] : 0, squared);
-    vf32 filled[TD_LANES];
-    TD_UNROLL
-    for (size_t r = 0; r < TD_LANES; r++) filled[r] = sums[r < rows ? r : 0];
-    return vf32_sum_each(filled) / (float)length;
+    vf32 sums[TD_LANES];
+    for (size_t r = 0; r < TD_LANES; r++)
+        sums[r] = r < rows ? sum_offsets(x + r * length, length, centers ? centers[r] : 0, squared) : vf32_zero();
+    return vf32_sum_each(sums) / (float)length;
 }
 
 TD_INLINE void normalize_part(const td_normalization *how, float *y, const float *x, size_t at, size_t count,
