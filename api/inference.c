@@ -142,10 +142,9 @@ static bool replay(td_exchange *exchange, td_slice stored, td_error *err) {
     return true;
 }
 
-/* A request that names no version means the one that its scope is pinned to, if that is still served. */
-static bool try_pinned_version(td_exchange *exchange, const td_job *job) {
-    if (exchange->pinned || td_exchange_parameter(exchange, "version").data ||
-        td_exchange_parameter(exchange, "label").data)
+bool td_exchange_try_pinned_version(td_exchange *exchange, const td_job *job) {
+    if (!job->pinned_elsewhere || exchange->cancelled || exchange->pinned ||
+        td_exchange_parameter(exchange, "version").data || td_exchange_parameter(exchange, "label").data)
         return false;
     td_error ignored;
     td_version *version = td_registry_find_hash(exchange->api->registry, job->access.model_name, job->pin);
@@ -157,7 +156,7 @@ static bool try_pinned_version(td_exchange *exchange, const td_job *job) {
 
 static void done(td_job *job) {
     td_exchange *exchange = TD_CONTAINER_OF(job, td_inference, job)->exchange;
-    if (job->pinned_elsewhere && !exchange->cancelled && try_pinned_version(exchange, job)) return;
+    if (td_exchange_try_pinned_version(exchange, job)) return;
     bool ok =
         job->error.code == TD_OK && (!job->replayed || replay(exchange, td_buffer_slice(&job->replay), &job->error));
     if (ok && job->has_scope_version) td_reply_etag(exchange, job->scope_version);

@@ -17,6 +17,7 @@ static bool execute(td_job *job, td_runner *runner, td_run *run, td_error *err) 
 
 static void done(td_job *job) {
     td_exchange *exchange = TD_CONTAINER_OF(job, export_call, job)->exchange;
+    if (td_exchange_try_pinned_version(exchange, job)) return;
     bool ok = job->error.code == TD_OK;
     if (ok) exchange->content_type = "application/octet-stream";
     if (ok && job->has_scope_version) td_reply_etag(exchange, job->scope_version);

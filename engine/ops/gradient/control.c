@@ -204,6 +204,31 @@ static bool is_tracked(const loop *l, size_t carried) {
     return td_backward_active(l->b, l->body->inputs.items[carried]);
 }
 
+/* A Slice along one known axis is a Gather of the positions that it keeps. NULL for any other. */
+static td_value *add_slice(td_graph *graph, td_value *total, const td_node *unslice) {
+    enum { PART, STARTS, ENDS, AXES, STEPS };
+    td_value *const *in = unslice->in;
+    double axis = 0;
+    if (in[AXES] ? !td_value_scalar(in[AXES], &axis) : !td_shape_equal(&in[STARTS]->type.shape, &TD_SHAPE(1)))
+        return NULL;
+    td_value *size = TD_EMIT(graph, "Gather", TD_EMIT(graph, "Shape", total), td_int_scalar(graph, (int64_t)axis));
+    td_value *all = TD_EMIT(graph, "Range", td_int_scalar(graph, 0), size, td_int_scalar(graph, 1));
+    td_value *positions = TD_EMIT(graph, "Slice", all, in[STARTS], in[ENDS], NULL, in[STEPS]);
+    return td_emit(graph, "GatherGradOnto", TD_IN(in[PART], positions, total), TD_WITH(td_int("axis", (int64_t)axis)));
+}
+
+/* A trip mostly reads a small part of a long input. Spelling its share out in full would take quadratic time. */
+static td_value *add_to_total(td_graph *graph, td_value *total, td_value *share, int depth) {
+    enum { DEEPEST = 4 };
+    const td_node *sum = td_made_by(share, "Add"), *lookup = td_made_by(share, "GatherGrad");
+    if (!td_graph_ok(graph, NULL) || !share || share->may_be_dead) return td_gradient_sum(graph, total, share);
+    if (lookup) return td_emit(graph, "GatherGradOnto", TD_IN(lookup->in[0], lookup->in[1], total), lookup->given);
+    if (sum && depth < DEEPEST && td_shape_same(&sum->in[0]->type.shape, &sum->in[1]->type.shape))
+        return add_to_total(graph, add_to_total(graph, total, sum->in[0], depth + 1), sum->in[1], depth + 1);
+    td_value *sliced = td_made_by(share, "SliceGrad") ? add_slice(graph, total, share->node) : NULL;
+    return sliced ? sliced : td_gradient_sum(graph, total, share);
+}
+
 /* It carries the trips left, the gradients of the active carried values, and a running total for each source. */
 static td_graph *backward_body(const loop *l, td_value **map) {
     td_graph *graph = l->b->graph, *body = td_subgraph_new(graph);
@@ -233,7 +258,7 @@ static td_graph *backward_body(const loop *l, td_value **map) {
     for (size_t i = 0; i < count; i++) {
         if (!given[i]) continue;
         td_graph_add_output(body, i < l->carried ? td_gradient_or_zero(body, *gradients, arguments[i])
-                                                 : td_gradient_sum(body, given[i], *gradients));
+                                                 : add_to_total(body, given[i], *gradients, 0));
         gradients++;
     }
     use_tapes(l, body, trip, map);

@@ -84,33 +84,67 @@ static bool gather_batch(const td_node *node, int input, int axis) {
     return input == 1 || td_batch_other_axes(node, input, axis);
 }
 
-static bool ungather_shape(td_infer *c, td_error *err) {
+static bool check_slices(td_infer *c, const td_shape *table, td_error *err) {
     td_shape gathered;
-    if (!td_infer_sizes(c, 2, &c->out[0].shape, err)) return false;
-    if (c->out[0].shape.rank < 0) return true;
-    if (!gathered_shape(c, &c->out[0].shape, &gathered, err)) return false;
+    c->out[0].shape = *table;
+    if (table->rank < 0 || c->in[1]->shape.rank < 0) return true;
+    if (!gathered_shape(c, table, &gathered, err)) return false;
     return td_shape_compatible(&gathered, &c->in[0]->shape) ||
            td_fail(err, TD_INVALID, "a gradient of shape %s does not fit slices of shape %s",
                    TD_SHAPE_TEXT(&c->in[0]->shape), TD_SHAPE_TEXT(&gathered));
 }
 
-static bool ungather_run(const td_call *c, td_error *err) {
-    td_around table = *(const td_around *)c->state;
+static bool ungather_shape(td_infer *c, td_error *err) {
+    td_shape table;
+    return td_infer_sizes(c, 2, &table, err) && check_slices(c, &table, err);
+}
+
+static bool add_slices(const td_call *c, td_around table, td_error *err) {
     td_dtype dtype = c->in[0]->dtype;
     size_t count = td_tensor_count(c->in[1]), bytes = table.inner * td_dtype_size(dtype), position;
     const char *from = c->in[0]->data;
-    char *to = memset(c->out[0].data, 0, td_tensor_bytes(&c->out[0]));
-    for (size_t outer = 0; outer < table.outer; outer++, to += table.size * bytes) {
+    char *to = c->out[0].data;
+    for (size_t outer = 0; bytes && outer < table.outer; outer++, to += table.size * bytes) {
         for (size_t i = 0; i < count; i++, from += bytes) {
             if (!td_index_read(c->in[1], i, table.size, &position, err)) return false;
-            td_combine(TD_BINARY_ADD, dtype, to + position * bytes, from, table.inner);
+            if (bytes == sizeof(float))
+                ((float *)to)[position] += *(const float *)from;
+            else
+                td_combine(TD_BINARY_ADD, dtype, to + position * bytes, from, table.inner);
         }
     }
     return true;
 }
 
+static bool ungather_run(const td_call *c, td_error *err) {
+    memset(c->out[0].data, 0, td_tensor_bytes(&c->out[0]));
+    return add_slices(c, *(const td_around *)c->state, err);
+}
+
+static bool onto_shape(td_infer *c, td_error *err) {
+    (void)err;
+    c->out[0].shape = c->in[2]->shape;
+    return true;
+}
+
+static bool onto_run(const td_call *c, td_error *err) {
+    td_around table;
+    td_tensor total = *c->in[2];
+    td_infer check = {c->node, c->attrs, c->input_count, 1, c->in, &total, &table, .concrete = true};
+    if (!check_slices(&check, &c->in[2]->shape, err) || !td_call_take(c, 2, &total, err)) return false;
+    if (td_storage_unique(total.storage) && !total.storage->destroy) {
+        c->out[0] = total;
+        return add_slices(c, table, err);
+    }
+    bool ok = td_call_allocate(c, 0, &total.shape, err);
+    if (ok) memcpy(c->out[0].data, total.data, td_tensor_bytes(&total));
+    td_tensor_release(&total);
+    return ok && add_slices(c, table, err);
+}
+
 static void ungather_grad(td_grad *g) {
     g->dx[0] = td_emit(g->graph, "Gather", TD_IN(g->dy[0], g->node->in[1]), g->node->given);
+    if (g->wanted[2]) g->dx[2] = g->dy[0];
 }
 
 #define AROUND_AXIS .fields = TD_FIELDS(td_axis_attrs, gather_fields), .state_size = sizeof(td_around)
@@ -121,5 +155,8 @@ TD_OP_FAMILY(gather) = {
     /* The slices, their indices, and the table's shape. Training takes the first two as a sparse gradient. */
     {"GatherGrad", "T I I", "T", TD_WIDE_FLOATS, TD_OP_INTERNAL, AROUND_AXIS, .shape = ungather_shape,
      .run = ungather_run, .grad = ungather_grad},
+    /* The same added to a total, in place, so that a loop's gradient costs what each trip read and not the table. */
+    {"GatherGradOnto", "T I T", "T", TD_WIDE_FLOATS, TD_OP_INTERNAL | TD_OP_ALLOCATES | TD_OP_ANY_RANK,
+     .fields = TD_FIELDS(td_axis_attrs, gather_fields), .shape = onto_shape, .run = onto_run, .grad = ungather_grad},
     {0},
 };

@@ -48,6 +48,21 @@ FLOWS = {
     ],
     "case": [node("y", "Case", "n", branches=[graph(node("a", "Sin", "x")), graph(*cell("x", "h"))])],
     "while": [counted("loop", ["h"], ["s"], ROW, *cell("s", "row"), outputs=["next"]), node("y", "Sin", "loop:1")],
+    "while-slicing": [
+        counted(
+            "loop",
+            ["x"],
+            ["s"],
+            node("from", "Unsqueeze", "loop_i", [0]),
+            node("rows", "Slice", "x", "from", [-9], [0], [-2]),
+            node("total", "ReduceSum", "rows", [0]),
+            ROW,
+            node("both", "Mul", "row", "total"),
+            *cell("s", "both"),
+            outputs=["next"],
+        ),
+        node("y", "Identity", "loop:1"),
+    ],
     "while-swapping": [
         counted(
             "loop", ["h", {"dtype": "float64", "data": [0.5, 1.5]}], ["a", "b"], *cell("b", "b"), outputs=["next", "a"]
@@ -209,6 +224,30 @@ def test_control_flow_matches_central_differences(daemon, flow):
             assert found[name].shape == value.shape
             expected = ((above - below) * seed).sum() / 2
             assert (found[name] * step).sum() == pytest.approx(expected, rel=1e-6, abs=1e-14), (name, trips)
+
+
+@pytest.mark.parametrize("read", [ROW, node("row", "Slice", "x", "from", "to")], ids=["gather", "slice"])
+def test_the_gradient_of_a_loop_over_a_long_input_takes_linear_time(daemon, read):
+    """Adding up a whole gradient of `x` on each trip would move terabytes, and pass the deadline."""
+    trips = 20000
+    bounds = [node("from", "Unsqueeze", "loop_i", [0]), node("to", "Add", "from", 1)]
+    nodes = [
+        node("a", "Input", shape=[]),
+        node("n", "Input", dtype="int64", shape=[]),
+        node("x", "Expand", "a", [trips, 512]),
+        counted(
+            "loop",
+            ["a"],
+            ["s"],
+            *bounds,
+            read,
+            node("m", "ReduceMean", "row", keepdims=0),
+            node("next", "Add", "s", "m"),
+            outputs=["next"],
+        ),
+    ]
+    daemon.upload("long", graph(*nodes, outputs=["loop:1"]))
+    assert gradients(daemon, "long", {"a": 1, "n": trips}, wrt=["a"], timeout=60_000_000)["a"] == trips + 1
 
 
 @pytest.fixture

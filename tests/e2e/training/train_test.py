@@ -1,6 +1,8 @@
 """The train and export calls, against NumPy. frameworks_test.py compares whole models with PyTorch and TensorFlow."""
 
-import threading
+import contextlib
+import http.client
+import json
 
 import numpy as np
 import onnx
@@ -303,28 +305,18 @@ def test_training_needs_a_scope(daemon, scope):
         train(daemon, "linear", None, {"x": X.tolist()}, BY_CLASS)
 
 
-def test_inference_is_served_while_the_only_worker_trains(serve, tmp_path):
+def test_inference_is_served_during_training_and_a_client_that_leaves_changes_nothing(serve, tmp_path):
     daemon = serve(tmp_path, "--threads", 1)
-    model = perceptron(256, 512, 2)
+    model, feeds = perceptron(256, 512, 2), {"x": np.ones((64, 256), np.float32)}
     daemon.upload("mlp", model)
-    scope, trainer, feeds = new_scope(daemon, durable=False), daemon.client(), {"x": np.ones((64, 256), np.float32)}
-    failures = []
-
-    def train_for_minutes():
-        try:
-            train(trainer, "mlp", scope, feeds, labelled("cross_entropy", [0, 1] * 32), steps=100000, timeout=500000)
-        except ServerError as error:
-            failures.append(error.code)
-
-    thread, answers = threading.Thread(target=train_for_minutes), 0
-    expected = oracle.run_reference(model, feeds)
-    thread.start()
-    while thread.is_alive() and answers < 50:
-        oracle.assert_outputs_close(daemon.infer("mlp", feeds, scope=scope), expected)
-        answers += 1
-    thread.join()
-    assert failures == ["deadline_exceeded"]
-    assert answers > 1
+    scope, expected = new_scope(daemon, durable=False), oracle.run_reference(model, feeds)
+    short = {"feeds": {"x": feeds["x"].tolist()}, "loss": labelled("cross_entropy", [0, 1] * 32)}
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", daemon.port)) as trainer:
+        trainer.request("POST", "/api/v1/models/mlp/train", json.dumps({**short, "steps": 100000}), {"X-Scope": scope})
+        for _ in range(30):
+            oracle.assert_outputs_close(daemon.infer("mlp", feeds, scope=scope), expected)
+    train(daemon, "mlp", scope, **short)
+    assert variable(daemon, scope, "mlp/w0:adam_step") == 1
 
 
 def export(daemon, model, scope=None):
