@@ -33,6 +33,14 @@ bool td_api_check_body(const td_exchange *exchange, uint64_t bytes, td_error *er
            td_fail(err, TD_TOO_LARGE, "a body of %" PRIu64 " bytes is over the limit of %zu%s", bytes, limit, remedy);
 }
 
+/* Replies that clients have not read cannot be refused any more, so they hold off the calls that could add large ones.
+ */
+static bool check_backlog(const td_exchange *exchange, td_error *err) {
+    td_api *api = exchange->api;
+    bool may_be_large = exchange->route->body != TD_BODY_JSON || exchange->route->flags & TD_ROUTE_ON_WORKER;
+    return !may_be_large || api->traffic.buffered_bytes <= api->limits.buffered_bytes || td_api_charge(api, 0, err);
+}
+
 /* A change that has been committed must not then be reported as failed for want of room to say so. */
 static bool reserve_reply(td_exchange *exchange, td_error *err) {
     enum { BODY_ROOM = 4096, HEADER_ROOM = 256 };
@@ -46,7 +54,8 @@ bool td_api_admit(td_exchange *exchange, uint64_t declared_bytes) {
     td_observe_request(exchange);
     if (!td_route_find(exchange)) return false;
     if (!td_access_check(&exchange->api->access, exchange, &err) ||
-        !td_api_check_body(exchange, declared_bytes, &err) || !reserve_reply(exchange, &err)) {
+        !td_api_check_body(exchange, declared_bytes, &err) || !check_backlog(exchange, &err) ||
+        !reserve_reply(exchange, &err)) {
         td_reply_error(exchange, &err);
         return false;
     }
@@ -56,7 +65,8 @@ bool td_api_admit(td_exchange *exchange, uint64_t declared_bytes) {
 bool td_api_charge(td_api *api, size_t bytes, td_error *err) {
     if (atomic_fetch_add(&api->traffic.buffered_bytes, bytes) + bytes <= api->limits.buffered_bytes) return true;
     td_api_refund(api, bytes);
-    return td_fail(err, TD_UNAVAILABLE, "the bodies in flight fill their %zu bytes (--max-buffered); try again",
+    return td_fail(err, TD_UNAVAILABLE,
+                   "the bodies and replies in flight fill their %zu bytes (--max-buffered); try again",
                    api->limits.buffered_bytes);
 }
 

@@ -118,7 +118,7 @@ void td_reply(td_exchange *exchange, int status) {
 
 void td_reply_error_as(td_exchange *exchange, int status, const td_error *err) {
     td_buffer *out = &exchange->reply;
-    td_buffer_free(out);
+    td_buffer_clear(out, KEPT_BUFFER_BYTES);
     exchange->content_type = NULL;
     if (status == 429 || status == 503) td_reply_header(exchange, "Retry-After", "1");
     if (status == 401) td_reply_header(exchange, "WWW-Authenticate", "Bearer");
@@ -133,7 +133,7 @@ void td_reply_error_as(td_exchange *exchange, int status, const td_error *err) {
 }
 
 void td_reply_error(td_exchange *exchange, const td_error *err) {
-    td_buffer_free(&exchange->reply_headers);
+    td_buffer_clear(&exchange->reply_headers, KEPT_BUFFER_BYTES);
     td_reply_error_as(exchange, status_of(err->code), err);
 }
 

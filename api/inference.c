@@ -8,6 +8,21 @@
 typedef uint64_t json_length;
 #define ALL_JSON UINT64_MAX
 
+/* As in Triton, an ensemble's request is one for each of its members too. Their shares of the time are not known. */
+static void count_for_members(td_registry *registry, const td_version *ensemble, const td_request_times *times,
+                              int depth) {
+    td_request_times counts = {true, times->ended, .rows = times->rows, .batch_size = times->batch_size};
+    td_error ignored;
+    for (size_t i = 0; depth && i < ensemble->config.step_count; i++) {
+        const td_config_step *step = &ensemble->config.steps[i];
+        td_version *member = td_registry_find(registry, td_slice_of(step->model), step->version, &ignored);
+        if (!member) continue;
+        td_statistics_add(&member->statistics, &counts);
+        count_for_members(registry, member, times, depth - 1);
+        td_version_release(member);
+    }
+}
+
 static void finish(void *object) {
     td_inference *inference = object;
     td_job *job = &inference->job;
@@ -25,6 +40,8 @@ static void finish(void *object) {
     bool superseded = inference->exchange->pinned && inference->exchange->pinned != inference->version;
     if (!superseded && (inference->submitted || !times.succeeded))
         td_statistics_add(&inference->version->statistics, &times);
+    if (inference->submitted && times.succeeded)
+        count_for_members(inference->exchange->api->registry, inference->version, &times, inference->version->nesting);
     for (size_t i = 0; i < inference->feeds.count; i++) td_tensor_release(&inference->feeds.items[i].tensor);
     if (job->results) td_tensors_release(job->results, inference->fetches.count + inference->extra_results);
     td_buffer_free(&inference->binary_bytes);

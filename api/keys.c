@@ -89,7 +89,7 @@ static bool fill_table(const td_keys *keys, key_table *table, td_slice text, td_
     }
     text = td_slice_without_mark(text);
     td_slice line;
-    for (size_t number = 1; td_slice_split(&text, '\n', &line); number++) {
+    for (size_t number = 1; td_slice_line(&text, &line); number++) {
         if (add_line(keys, table, line, err)) continue;
         td_error_prefix(err, "%s, line %zu", keys->path, number);
         return false;

@@ -284,22 +284,28 @@ static void time_out(connection *c) {
     resume(c);
 }
 
+/* `quiet` says that neither side owes the other anything. */
+static uint64_t patience_ms(const connection *c, bool quiet) {
+    const td_transport *transport = c->loop->transport;
+    td_loop_stage stage = c->loop->stage;
+    if (stage == TD_LOOP_ABORTING || (stage == TD_LOOP_DRAINING && quiet)) return DRAINING_IDLE_MS;
+    if (!quiet) return transport->client_ns / MILLISECOND;
+    if (c->lingering) return LINGER_MS;
+    /* Connections that only sit there must not keep everyone else out. */
+    bool full = transport->api->traffic.connections >= transport->max_connections;
+    return (full ? TD_MIN(transport->idle_ns, transport->client_ns) : transport->idle_ns) / MILLISECOND;
+}
+
 void td_connection_sweep(td_link *link) {
     connection *c = TD_CONTAINER_OF(link, connection, link);
     if (c->busy || c->closing) return;
-    const td_transport *transport = c->loop->transport;
     size_t unsent = uv_stream_get_write_queue_size(stream_of(c));
     if (unsent < c->unsent) count_progress(c, c->unsent - unsent);
     c->unsent = unsent;
 
-    td_loop_stage stage = c->loop->stage;
     bool quiet = !c->writes && (c->lingering || c->http.phase == TD_HTTP_IDLE);
     uint64_t waited = now_of(c) - c->active;
-    uint64_t allowed = stage == TD_LOOP_ABORTING || (stage == TD_LOOP_DRAINING && quiet) ? DRAINING_IDLE_MS
-                       : !quiet       ? transport->client_ns / MILLISECOND
-                       : c->lingering ? LINGER_MS
-                                      : transport->idle_ns / MILLISECOND;
-    if (waited < allowed) {
+    if (waited < patience_ms(c, quiet)) {
         if (quiet && waited >= TRIM_MS && c->http.head.data) td_http_trim(&c->http);
     } else if (quiet || c->writes || c->http.phase == TD_HTTP_SKIP) {
         drop(c);

@@ -23,7 +23,7 @@ typedef struct {
 /* The next character outside white space and comments, or -1 at the end. */
 static int peek(reader *in) {
     for (bool comment = false; in->at < in->end; in->at++) {
-        comment = *in->at == '#' || (comment && *in->at != '\n');
+        comment = *in->at == '#' || (comment && *in->at != '\n' && *in->at != '\r');
         if (!comment && !isspace((unsigned char)*in->at)) return (unsigned char)*in->at;
         in->line += *in->at == '\n';
     }

@@ -90,6 +90,15 @@ bool td_slice_split(td_slice *rest, char separator, td_slice *part) {
     return true;
 }
 
+bool td_slice_line(td_slice *rest, td_slice *line) {
+    size_t size = 0;
+    while (size < rest->size && rest->data[size] != '\n' && rest->data[size] != '\r') size++;
+    bool pair = size + 1 < rest->size && rest->data[size] == '\r' && rest->data[size + 1] == '\n';
+    if (!td_slice_split(rest, size < rest->size ? rest->data[size] : '\n', line)) return false;
+    *rest = (td_slice){rest->data + pair, rest->size - pair};
+    return true;
+}
+
 bool td_slice_is_caseless(td_slice slice, const char *text) {
     return slice.size == strlen(text) && (!slice.size || strncasecmp(slice.data, text, slice.size) == 0);
 }

@@ -24,6 +24,8 @@ td_slice td_slice_without_mark(td_slice text);
 td_slice td_slice_trim(td_slice text);
 /* Takes what stands before the first `separator` off `rest`, or all of it. False once `rest` is used up. */
 bool td_slice_split(td_slice *rest, char separator, td_slice *part);
+/* The same for a line, which may end in "\n", "\r\n" or "\r". */
+bool td_slice_line(td_slice *rest, td_slice *line);
 /* Compares ASCII letters without case. */
 bool td_slice_is_caseless(td_slice slice, const char *text);
 /* True if all of `text` is decimal digits whose value fits. Leading zeros are allowed. */

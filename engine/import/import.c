@@ -44,6 +44,9 @@ static const struct {
     {"\x80\5", "this is a Python pickle; export the model to ONNX"},
     {"GGUF", "this is a GGUF file; export the model to ONNX"},
     {"<", "this is a web page or XML, not a model; check the download"},
+    {"```", "this is Markdown; take the ``` lines off the graph"},
+    {"/", "this starts with a comment, which JSON does not allow"},
+    {"#", "this starts with a comment, which JSON does not allow"},
     {"\xFF\xFE", "this is UTF-16 text; save the graph as UTF-8"},
 };
 

@@ -76,10 +76,9 @@ static bool read_labels(td_config_port *port, const td_model_files *files, td_ar
     if (!td_model_files_read(files, port->label_filename, arena, &text, err)) return false;
     text = td_slice_without_mark(text);
     size_t count = 0;
-    for (td_slice rest = text; td_slice_split(&rest, '\n', &line);) count++;
+    for (td_slice rest = text; td_slice_line(&rest, &line);) count++;
     if (!(port->labels = TD_ARENA_NEW(arena, td_slice, count))) return td_fail_memory(err);
-    while (td_slice_split(&text, '\n', &line))
-        port->labels[port->label_count++] = (td_slice){line.data, line.size - td_slice_ends_with(line, "\r")};
+    while (td_slice_line(&text, &line)) port->labels[port->label_count++] = line;
     return true;
 }
 

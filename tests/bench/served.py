@@ -21,6 +21,7 @@ class Workload:
     goal: float | None = None
     sizes: dict[str, int] = field(default_factory=dict)  # for zoo.feeds
     binary: bool = False
+    empty: bool = False  # ask only whether the server lives, which times HTTP alone
     connections: int = 64
     options: Sequence[str] = ()  # of tensord serve
     tolerance: float = oracle.TOLERANCE
@@ -61,6 +62,8 @@ class Contest:
         self.path, self.feeds = zoo.path(workload.model), zoo.feeds(workload.model, **workload.sizes)
         self.expected = oracle.run_reference(self.path, self.feeds)
         self.requests = [http_request(f"/v2/models/{workload.model}/infer", *encode_v2(self.feeds, workload.binary))]
+        if workload.empty:
+            self.requests = [http_request("/v2/health/live", method="GET")]
 
     def check_answer(self, server: Daemon | Peer) -> None:
         outputs = server.infer(self.workload.model, self.feeds, binary=self.workload.binary)

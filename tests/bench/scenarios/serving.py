@@ -2,6 +2,7 @@
 
 from tests.bench.served import Workload, add
 
+add("empty", Workload("An empty server", "mlp-small", goal=5, empty=True))
 add("mlp-small", Workload("MLP 32-64-2, JSON", "mlp-small", goal=3))
 add("mlp-large", Workload("MLP 256-1024-1024-10, JSON", "mlp-large", goal=5))
 add("trees", Workload("300 trees of depth 6, 100 rows, JSON", "trees", goal=4, sizes={"batch": 100}))

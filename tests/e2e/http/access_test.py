@@ -15,7 +15,7 @@ from tests.support.paths import BINARY, ROOT
 from tests.support.scopes import COUNTER, Scope
 from tests.support.serving import adder
 
-KEYS = "\ufeff# key tenant role\r\nrunner-key acme run\r\n\r\nwriter-key\tacme  write # note\r\n"
+KEYS = "\ufeff# key tenant role\rrunner-key acme run\r\n\r\nwriter-key\tacme  write # note\r\n"
 KEYS += "stranger-key zeta WRITE\r\nplain-key"
 ADMIN = {"Authorization": "Bearer admin-key"}
 RUN = ("POST", "/api/v1/models/add/run", {"feeds": {"x": [[1, 2]]}})

@@ -111,12 +111,36 @@ def test_slow_and_idle_clients_are_let_go(serve):
         assert idle.has_ended()
 
 
-def test_a_client_that_never_reads_is_let_go(start):
-    daemon = start("--client-timeout", "1s")
+def ask_for_much(daemon):
+    """A connection with twenty requests for 18 MB each."""
     fill = [node("size", "Input", dtype="int64", shape=[1]), node("y", "Expand", 0.123456, "size")]
     daemon.upload("fill", {"nodes": fill, "outputs": ["y"]})
-    with Wire(daemon.port, request_bytes("POST", "/api/v1/models/fill/run", {"feeds": {"size": [2_000_000]}}) * 20):
-        wait_until(lambda: daemon.call("GET", "/v2/models/fill/stats")["model_stats"][0]["execution_count"], "a run")
+    return Wire(daemon.port, request_bytes("POST", "/api/v1/models/fill/run", {"feeds": {"size": [2_000_000]}}) * 20)
+
+
+def test_unread_replies_hold_off_new_work(start):
+    daemon = start("--max-buffered", "1M")
+    with ask_for_much(daemon):
+        wait_until(lambda: metric(daemon, "tensord_buffered_bytes"), "a reply")
+        with Wire(daemon.port, spin_request(1)) as other:
+            assert_told_to_retry(other.reply(), 503, "--max-buffered")
+    wait_for(daemon, "buffered_bytes", 0)
+
+
+def test_a_client_that_never_reads_is_let_go(start):
+    daemon = start("--client-timeout", "1s")
+
+    def runs():
+        return daemon.call("GET", "/v2/models/fill/stats")["model_stats"][0]["execution_count"]
+
+    with ask_for_much(daemon):
+        wait_until(runs, "a run")
         wait_for(daemon, "connections", 1)
-    assert daemon.call("GET", "/v2/models/fill/stats")["model_stats"][0]["execution_count"] == 1
-    assert metric(daemon, "tensord_buffered_bytes") == 0
+    assert (runs(), metric(daemon, "tensord_buffered_bytes")) == (1, 0)
+
+
+def test_idle_connections_make_way_when_there_is_no_room(serve):
+    daemon = serve("--max-connections", "2", "--client-timeout", "200ms", "--idle-timeout", "1h")
+    daemon.close()
+    with Wire(daemon.port) as first, Wire(daemon.port), Wire(daemon.port):
+        assert first.has_ended()

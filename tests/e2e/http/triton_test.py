@@ -21,8 +21,7 @@ from tests.support.serving import adder, write_model
 X = np.float32([[1, 5]])
 PORTS = 'input [{name: "x" data_type: TYPE_FP32 dims: [2]}] output [{name: "y" data_type: TYPE_FP32 dims: [2] %s}]'
 BATCHED = "max_batch_size: 4 " + PORTS % ""
-HINTS = """# Written for a GPU.\r
-platform: 'onnxruntime_onnx', max_batch_size : 4\r
+HINTS = """# Written for a GPU, with every kind of line ending.\rplatform: 'onnxruntime_onnx', max_batch_size : 4\r
 dynamic_batching { preferred_batch_size: [ 2, 4 ] max_queue_delay_microseconds: 100 }
 instance_group [ { count: 2, kind: KIND_GPU gpus: [0, 1] } ]
 optimization { graph: { level: 1 } } response_cache { enable: true }
@@ -78,7 +77,7 @@ def repository(tmp_path_factory):
     write_model(root / "specific", three, "version_policy { specific { versions: [1] } }")
     write_model(root / "hinted", {1: adder(1)}, "\ufeff" + HINTS)
     write_model(root / "labelled", {1: adder(0)}, "max_batch_size: 4 " + PORTS % 'label_filename: "labels.txt"')
-    (root / "labelled/labels.txt").write_bytes(b"cat\r\ndog\r\n")
+    (root / "labelled/labels.txt").write_bytes(b"cat\r\ndog\r")
     write_model(root / "chain", {}, ensemble(step("all", "half", "y", 2), step("latest", "x", "half")))
     write_model(root / "a_nest", {}, ensemble(step("chain", "x", "half"), step("chain", "half", "y")))
     write_model(root / "own_tail", {}, ensemble(step("own_tail", "x", "y")))
@@ -214,6 +213,7 @@ def test_a_reported_configuration_loads_as_itself(client, model):
 def test_an_ensemble_runs_its_steps_and_follows_its_members(client):
     assert client.get_model_metadata("chain")["platform"] == "ensemble"
     assert (added(client, "chain"), added(client, "a_nest")) == (12, 24)
+    assert client.get_inference_statistics("chain")["model_stats"][0]["inference_count"] == 3
     client.load_model("latest", config=json.dumps({"version_policy": {"specific": {"versions": [1]}}}))
     assert (added(client, "chain"), added(client, "a_nest")) == (3, 6)
     client.unload_model("a_nest", unload_dependents=True)
