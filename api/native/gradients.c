@@ -102,29 +102,22 @@ static bool read_request(td_inference *inference, gradients_call *call, td_error
     const td_model *model = inference->job.model;
     const td_signature *signature = td_native_signature(json, inference->version);
     if (!signature || !read_of(json, model, signature, call)) return false;
-    td_native_terms terms = {0};
     bool has_fetches = false, opened = td_native_open_body(json);
     for (td_slice key; opened && td_json_member(json, &key);) {
         if (td_json_null(json)) continue;
-        if (td_slice_is(key, "feeds"))
-            td_native_read_feeds(inference, signature);
-        else if (td_slice_is(key, "fetches"))
-            has_fetches = td_native_read_fetches(inference, signature);
-        else if (td_slice_is(key, "of"))
+        if (td_slice_is(key, "of"))
             td_json_skip(json, NULL);
         else if (td_slice_is(key, "wrt"))
             read_wrt(json, model, signature, call);
         else if (td_slice_is(key, "seed"))
             read_seed(inference, call);
-        else if (!td_native_read_terms(json, key, &terms))
+        else if (!td_native_read_common(inference, signature, key, &has_fetches))
             td_json_fail_key(json, key, "feeds of wrt seed fetches " TD_NATIVE_TERMS);
     }
     if (!call->wrt && !json->failed) choose_trainable(json, model, call);
     if (!td_json_finish(json)) return false;
     if (call->request.count == 0)
         return td_fail(err, TD_INVALID, "\"wrt\" must name the inputs, variables or values to take gradients for");
-    td_inference_timeout(inference, (uint64_t)terms.timeout);
-    if (terms.binary_reply) td_inference_binary_reply(inference);
     inference->extra_results = call->request.count;
     return has_fetches || td_inference_fetch(inference, (td_fetch){call->request.of, call->of_name}, err);
 }

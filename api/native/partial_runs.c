@@ -38,7 +38,6 @@ static bool read_body(call *c, const char *member, bool required, const char *al
     td_inference *inference = c->inference;
     td_json *json = &inference->json;
     const td_signature *signature = c->run->signature;
-    td_native_terms terms = {0};
     bool given = false, opened = td_native_open_body(json);
     for (td_slice key; opened && td_json_member(json, &key);) {
         td_fetch node = {0};
@@ -51,7 +50,7 @@ static bool read_body(call *c, const char *member, bool required, const char *al
             else
                 td_json_fail(json, "\"ttl_seconds\" must be above 0 and at most %d", TD_PARTIAL_RUN_LONGEST_SECONDS);
         } else if (!td_slice_is(key, member)) {
-            if (!td_native_read_terms(json, key, &terms)) td_json_fail_key(json, key, all_members);
+            if (!td_native_read_terms(inference, key)) td_json_fail_key(json, key, all_members);
         } else if (td_slice_is(key, "feeds")) {
             given = td_native_read_feeds(inference, signature);
         } else if (td_slice_is(key, "fetches")) {
@@ -61,8 +60,6 @@ static bool read_body(call *c, const char *member, bool required, const char *al
         }
     }
     if (!td_json_finish(json)) return false;
-    td_inference_timeout(inference, (uint64_t)terms.timeout);
-    if (terms.binary_reply) td_inference_binary_reply(inference);
     return given || !required || td_fail(json->err, TD_INVALID, "the body lacks \"%s\"", member);
 }
 

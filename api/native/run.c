@@ -29,24 +29,17 @@ static bool ask_for_profile(td_inference *inference, td_error *err) {
 static bool read_request(td_inference *inference, td_error *err) {
     td_json *json = &inference->json;
     const td_signature *signature = td_native_signature(json, inference->version);
-    td_native_terms terms = {0};
     bool has_fetches = false, profiled = false, opened = td_native_open_body(json);
     for (td_slice key; opened && td_json_member(json, &key);) {
         if (td_json_null(json)) continue;
-        if (td_slice_is(key, "feeds"))
-            td_native_read_feeds(inference, signature);
-        else if (td_slice_is(key, "fetches"))
-            has_fetches = td_native_read_fetches(inference, signature);
-        else if (td_slice_is(key, "targets"))
+        if (td_slice_is(key, "targets"))
             td_native_read_targets(inference, signature);
         else if (td_slice_is(key, "profile"))
             td_json_bool(json, &profiled);
-        else if (!td_native_read_terms(json, key, &terms))
+        else if (!td_native_read_common(inference, signature, key, &has_fetches))
             td_json_fail_key(json, key, "feeds fetches targets profile " TD_NATIVE_TERMS);
     }
     if (!td_json_finish(json) || (profiled && !ask_for_profile(inference, err))) return false;
-    td_inference_timeout(inference, (uint64_t)terms.timeout);
-    if (terms.binary_reply) td_inference_binary_reply(inference);
     return has_fetches || ask_for_outputs(inference, signature, err);
 }
 

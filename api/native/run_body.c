@@ -80,32 +80,49 @@ bool td_native_read_targets(td_inference *inference, const td_signature *signatu
     return !json->failed;
 }
 
-static void read_timeout(td_json *json, td_native_terms *terms) {
-    if (td_json_int64(json, &terms->timeout) && terms->timeout < 0)
-        td_json_fail(json, "\"timeout\" is in microseconds, and cannot be negative");
+static void read_timeout(td_inference *inference) {
+    int64_t microseconds;
+    if (!td_json_int64(&inference->json, &microseconds)) return;
+    if (microseconds < 0)
+        td_json_fail(&inference->json, "\"timeout\" is in microseconds, and cannot be negative");
+    else
+        td_inference_timeout(inference, (uint64_t)microseconds);
 }
 
-static void read_parameters(td_json *json, td_native_terms *terms) {
+static void read_parameters(td_inference *inference) {
+    td_json *json = &inference->json;
+    bool binary = false;
     td_json_object(json);
     for (td_slice key; td_json_member(json, &key);) {
         if (td_slice_is(key, "timeout"))
-            read_timeout(json, terms);
+            read_timeout(inference);
         else if (td_slice_is(key, "binary_data_output"))
-            td_json_bool(json, &terms->binary_reply);
+            td_json_bool(json, &binary);
         else
             td_json_fail_key(json, key, "timeout binary_data_output");
     }
+    if (binary) td_inference_binary_reply(inference);
 }
 
-bool td_native_read_terms(td_json *json, td_slice key, td_native_terms *terms) {
+bool td_native_read_terms(td_inference *inference, td_slice key) {
     if (td_slice_is(key, "timeout"))
-        read_timeout(json, terms);
+        read_timeout(inference);
     else if (td_slice_is(key, "parameters"))
-        read_parameters(json, terms);
+        read_parameters(inference);
     else if (td_slice_is(key, "signature"))
-        td_json_skip(json, NULL);
+        td_json_skip(&inference->json, NULL);
     else
         return false;
+    return true;
+}
+
+bool td_native_read_common(td_inference *inference, const td_signature *signature, td_slice key, bool *has_fetches) {
+    if (td_slice_is(key, "feeds"))
+        td_native_read_feeds(inference, signature);
+    else if (td_slice_is(key, "fetches"))
+        *has_fetches = td_native_read_fetches(inference, signature);
+    else
+        return td_native_read_terms(inference, key);
     return true;
 }
 

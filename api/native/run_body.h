@@ -29,14 +29,11 @@ bool td_native_read_feeds(td_inference *inference, const td_signature *signature
 bool td_native_read_fetches(td_inference *inference, const td_signature *signature);
 bool td_native_read_targets(td_inference *inference, const td_signature *signature);
 
-typedef struct {
-    int64_t timeout; /* microseconds; 0 for none */
-    bool binary_reply;
-} td_native_terms;
-
 /* Reads "timeout" or "parameters", or passes over "signature". False, with no failure, for any other key. */
-bool td_native_read_terms(td_json *json, td_slice key, td_native_terms *terms);
+bool td_native_read_terms(td_inference *inference, td_slice key);
 #define TD_NATIVE_TERMS "signature timeout parameters"
+/* The same, and "feeds" or "fetches". */
+bool td_native_read_common(td_inference *inference, const td_signature *signature, td_slice key, bool *has_fetches);
 
 /* "outputs": {name: tensor, ...}. `binary` is as for td_tensor_write. */
 void td_native_write_outputs(td_buffer *out, const td_fetch *fetches, const td_tensor *results, size_t count,

@@ -134,14 +134,11 @@ static bool read_request(td_inference *inference, train_call *call, td_error *er
     td_json *json = &inference->json;
     td_training *training = &call->training;
     const td_signature *signature = td_native_signature(json, inference->version);
-    td_native_terms terms = {0};
     *training = (td_training){.optimizer = td_optimizer_defaults(TD_ADAM), .steps = 1};
     bool opened = td_native_open_body(json);
     for (td_slice key; opened && td_json_member(json, &key);) {
         if (td_json_null(json)) continue;
-        if (td_slice_is(key, "feeds"))
-            td_native_read_feeds(inference, signature);
-        else if (td_slice_is(key, "loss"))
+        if (td_slice_is(key, "loss"))
             read_loss(inference, signature, training);
         else if (td_slice_is(key, "variables"))
             read_variables(json, &training->variables);
@@ -149,19 +146,15 @@ static bool read_request(td_inference *inference, train_call *call, td_error *er
             td_native_read_optimizer(json, &training->optimizer);
         else if (td_slice_is(key, "steps"))
             read_steps(json, &training->steps);
-        else if (td_slice_is(key, "fetches"))
-            call->has_fetches = td_native_read_fetches(inference, signature);
         else if (td_slice_is(key, "targets"))
             td_native_read_targets(inference, signature);
-        else if (!td_native_read_terms(json, key, &terms))
+        else if (!td_native_read_common(inference, signature, key, &call->has_fetches))
             td_json_fail_key(json, key, "feeds loss variables optimizer steps fetches targets " TD_NATIVE_TERMS);
     }
     if (!td_json_finish(json)) return false;
     if (!training->output)
         return td_fail(err, TD_INVALID,
                        "the request lacks \"loss\": a value's name, or {\"kind\", \"output\", \"labels\"}");
-    td_inference_timeout(inference, (uint64_t)terms.timeout);
-    if (terms.binary_reply) td_inference_binary_reply(inference);
     return (training->losses = TD_ARENA_NEW(json->arena, double, training->steps)) || td_fail_memory(err);
 }
 

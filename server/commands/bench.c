@@ -114,12 +114,14 @@ static bool act(td_invocation *invocation, td_error *err) {
     td_measures measures = {.seconds = 2};
     int64_t steps = DEFAULT_STEPS;
     bool ok = td_trial_read(&trial, invocation, err) && read_seconds(invocation, &measures.seconds, err) &&
-              td_invocation_count(invocation, 'n', 0, INT32_MAX, &steps, err) &&
-              make_up_inputs(&trial, invocation, err);
+              td_invocation_count(invocation, 'n', 0, INT32_MAX, &steps, err);
+    size_t given = trial.feeds.count;
+    ok = ok && make_up_inputs(&trial, invocation, err);
     uint64_t start = uv_hrtime();
     ok = ok && td_trial_compile(&trial, err);
     measures.compile = uv_hrtime() - start;
-    ok = ok && td_trial_work_on(&trial, td_measure, &measures, err);
+    if (ok && !(ok = td_trial_work_on(&trial, td_measure, &measures, err)) && trial.feeds.count > given)
+        td_error_append(err, "\nSome inputs were made up; --shape, --dim and --feed set them.");
     if (ok && td_invocation_find(invocation, 'j'))
         td_report_json(&invocation->out, &trial, &measures);
     else if (ok)

@@ -3,6 +3,7 @@
 #include "engine/base/nearest.h"
 #include "engine/base/text.h"
 #include "engine/import/import.h"
+#include "engine/service/model_folder.h"
 #include "server/commands/progress.h"
 
 #include <errno.h>
@@ -36,20 +37,40 @@ static bool refuse_option(const td_command *command, const char *word, td_error 
     return false;
 }
 
+static bool read_operand(const td_command *command, const char *word, td_invocation *invocation, td_error *err) {
+    if (invocation->path || !command->takes_model)
+        return td_fail(err, TD_INVALID, "'%s' is one operand too many", word);
+    invocation->path = word;
+    return true;
+}
+
 static bool read_arguments(const td_command *command, int argc, char **argv, td_invocation *invocation, td_error *err) {
     /* The leading '-' returns operands in place, so `word` is always the one being read. */
     for (int letter, index = 0, word = 1; (letter = getopt_long(argc, argv, "-:h", command->options, &index)) != -1;
          word = optind) {
         if (letter == '?' || letter == ':') return refuse_option(command, argv[word], err);
-        if (letter == 1 && (invocation->path || !command->takes_model))
-            return td_fail(err, TD_INVALID, "'%s' is one operand too many", optarg);
-        if (letter == 1)
-            invocation->path = optarg;
-        else if (!TD_PUSH(&invocation->arguments, (td_argument){letter, command->options[index].name, optarg}))
+        if (letter == 1 && !read_operand(command, optarg, invocation, err)) return false;
+        if (letter != 1 &&
+            !TD_PUSH(&invocation->arguments, (td_argument){letter, command->options[index].name, optarg}))
             return td_fail_memory(err);
     }
+    for (; optind < argc; optind++)
+        if (!read_operand(command, argv[optind], invocation, err)) return false;
     return invocation->path || !command->takes_model || td_invocation_find(invocation, 'h') ||
            td_fail(err, TD_INVALID, "name a model");
+}
+
+/* Of a folder of numbered versions, the newest. */
+static td_model *load(const char *path, td_error *err) {
+    td_arena arena = {0};
+    td_found_list versions = {0};
+    if (td_path_is_folder(path) && !td_folder_versions(path, &versions, &arena, err)) path = NULL;
+    if (path && versions.count) path = td_folder_main_file(versions.items[0].path, NULL, &arena, err);
+    td_progress *progress = td_progress_start("loading the model", 0);
+    td_model *model = path ? td_import_path(path, err) : NULL;
+    td_progress_stop(progress);
+    td_arena_free(&arena);
+    return model;
 }
 
 static bool act(const td_command *command, td_invocation *invocation, td_error *err) {
@@ -57,12 +78,7 @@ static bool act(const td_command *command, td_invocation *invocation, td_error *
         td_buffer_text(&invocation->out, command->help);
         return true;
     }
-    if (command->takes_model) {
-        td_progress *progress = td_progress_start("loading the model", 0);
-        invocation->model = td_import_path(invocation->path, err);
-        td_progress_stop(progress);
-        if (!invocation->model) return false;
-    }
+    if (command->takes_model && !(invocation->model = load(invocation->path, err))) return false;
     return command->act(invocation, err);
 }
 

@@ -40,6 +40,13 @@ def test_run_agrees_with_onnx_runtime(options):
     oracle.assert_close(np.array(outputs["probabilities"]["data"], np.float32), expected)
 
 
+def test_a_folder_of_versions_means_the_newest(tmp_path):
+    for version in (9, 10):
+        (tmp_path / str(version)).mkdir()
+        (tmp_path / f"{version}/model.json").write_text(json.dumps(graph(node("y", "Constant", value=version))))
+    assert json.loads(printed("run", "--", tmp_path))["outputs"]["y"]["data"] == 10
+
+
 def test_npy_files_keep_their_values(saved, tmp_path):
     grid = np.arange(24).reshape(2, 3, 4)
     arrays = {dtype: grid.astype(dtype) for dtype in ("float16", "float64", "int8", "uint64", "bool")}

@@ -152,6 +152,7 @@ def test_broken_json_is_located(daemon):
         daemon.upload("wrong", '{"nodes": [\n{"name": "x", "op": "Input",  }]}')
 
 
+@pytest.mark.full
 def test_calls_cannot_blow_a_graph_up(daemon):
     functions = {"f0": graph(node("y", "Neg", "v"), inputs=["v"])}
     for level in range(1, 40):

@@ -137,9 +137,19 @@ def test_inner_layers_of_real_models(serve, name, sizes, ops):
         check_cut(daemon, name, model, zoo.feeds(name, **sizes), outputs[len(outputs) * 2 // 3])
 
 
-def test_new_lengths_cost_no_compile(daemon):
+def test_a_run_can_time_its_steps_and_they_name_nodes_of_the_graph(daemon):
+    daemon.upload("heads", TWO_HEADS)
+    body = {"feeds": {"a": [[1, 1]]}, "fetches": ["left"], "profile": True}
+    steps = daemon.call("POST", "/api/v1/models/heads/run", body)["steps"]
+    nodes = {entry["outputs"][0]["name"]: entry for entry in daemon.call("GET", "/api/v1/models/heads/graph")["nodes"]}
+    assert nodes["hidden"]["inputs"] == [nodes["a"]["id"], nodes["w"]["id"]]
+    assert steps[-1]["origin"] == nodes["left"]["origin"]
+    assert nodes["right"]["origin"] not in [step["origin"] for step in steps]
+
+
+def test_a_thousand_lengths_cost_one_compile(daemon):
     nodes = [node("x", "Input", shape=[None]), node("e", "Exp", "x"), node("y", "ReduceSum", "e", keepdims=0)]
     daemon.upload("lengths", graph(*nodes))
-    for length in range(1, 50):
+    for length in range(1, 1001):
         assert daemon.run("lengths", {"x": [0] * length})["y"] == length
     assert daemon.call("GET", "/api/v1/models/lengths")["compiles"] == 1
