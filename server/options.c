@@ -45,7 +45,7 @@ static const option table[] = {
     {"store",           "URL",       TEXT,   AT(store),           NULL,   "keep them in PostgreSQL instead: postgresql://..."},
     {"state",           "IN=OUT[:SHAPE]", LIST, AT(states),       NULL,   "keep an output, and feed it back as an input on the next run"},
     {"default-scope",   "ID",        TEXT,   AT(default_scope),   NULL,   "the scope of requests that name none"},
-    {"scope-cache",     "SIZE",      BYTES,  AT(scope_cache),     "256M", "durable scopes kept in memory; past it, the coldest leave"},
+    {"scope-cache",     "SIZE",      BYTES,  AT(scope_cache),     "192M", "durable scopes kept in memory; past it, the coldest leave"},
     {"sequence-idle",   "TIME",      TIME,   AT(sequence_idle),   "60s",  "when a sequence expires, unless its model's config.pbtxt says; 0: never"},
     {"idempotency-ttl", "TIME",      TIME,   AT(idempotency_ttl), "24h",  "how long an Idempotency-Key is remembered"},
     {"Access"},

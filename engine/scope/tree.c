@@ -114,6 +114,7 @@ static void drop_children(td_scopes *scopes, td_scope *scope) {
 
 void td_scope_drop(td_scopes *scopes, td_scope *scope) {
     if (!td_scope_present(scope)) return;
+    if (scopes->latest == scope) scopes->latest = NULL;
     drop_children(scopes, scope);
     td_kept_replies_forget(scopes, scope);
     count(scopes, scope, -1);
@@ -166,6 +167,7 @@ bool td_snapshot_take(td_scopes *scopes, td_snapshot *snapshot, td_scope *scope,
     if (!depth || (expires && !scope->is_sequence && expires <= td_scopes_now())) return true;
     snapshot->levels = depth <= TD_COUNT_OF(snapshot->room) ? snapshot->room : malloc(depth * sizeof(td_level));
     if (!snapshot->levels) return td_fail_memory(err);
+    if (td_scope_durable(scope)) scopes->latest = scope;
     snapshot->row = scope->row;
     snapshot->expires = expires;
     snapshot->inherited_ttl = ttl;
@@ -200,7 +202,7 @@ void td_scopes_evict(td_scopes *scopes) {
     for (size_t step = 1, kept = 0; totals->cached_bytes > scopes->options.cache_bytes; step++) {
         if (kept >= TD_MIN(totals->cached_scopes, STEPS_UNDER_LOCK)) break;
         td_scope *scope = TD_CONTAINER_OF(scopes->cache.next, td_scope, age);
-        if (scope->users || !td_list_empty(&scope->children)) {
+        if (scope->users || scope == scopes->latest || !td_list_empty(&scope->children)) {
             td_list_move_last(&scopes->cache, &scope->age);
             kept++;
         } else {

@@ -45,7 +45,8 @@ struct td_scopes {
 
     pthread_mutex_t lock;
     td_map tenants;
-    td_link cache; /* coldest first */
+    td_link cache;          /* coldest first */
+    const td_scope *latest; /* the last that was used, which stays even if it alone passes the budget */
     td_link wheel[TD_WHEEL_SECONDS + 1];
     int64_t swept_second;
     td_map replies;       /* of scopes in memory, by uid and key */

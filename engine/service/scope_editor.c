@@ -42,7 +42,7 @@ static bool choose_version(td_scope_editor *editor, td_slice model_name, size_t 
     if (!editor->version && err->code != TD_NOT_FOUND) return false;
     if (!pin || (!editor->version && !td_record_is_pinned(pin))) return true;
     use_version(editor, NULL);
-    return td_fail_pinned(err, holder->id, pin, model_name);
+    return td_fail_pinned(err, editor->snapshot->row.id, holder != editor->snapshot->levels, pin, model_name);
 }
 
 /* What a name stands for. */

@@ -67,9 +67,10 @@ bool td_record_is_for(const td_record *record, const td_model *model) {
     return memcmp(record->tag.model.bytes, model->hash, sizeof model->hash) == 0;
 }
 
-bool td_fail_pinned(td_error *err, td_slice scope, const td_record *record, td_slice model_name) {
+bool td_fail_pinned(td_error *err, td_slice scope, bool inherited, const td_record *record, td_slice model_name) {
     return td_fail(err, TD_CONFLICT,
-                   "scope '%.*s' holds '%.*s' for another version of the model; the values are kept, and POST "
-                   "/api/v1/scopes/{id}/rebase with {\"model\": \"%.*s\"} moves that scope to the latest",
-                   TD_SLICE_ARGS(scope), TD_SLICE_ARGS(record->name), TD_SLICE_ARGS(model_name));
+                   "%sscope '%.*s' holds '%.*s' for another version of the model; the values are kept, and POST "
+                   "/api/v1/scopes/{id}/rebase with {\"model\": \"%.*s\"} moves that %s to the latest",
+                   inherited ? "an ancestor of " : "", TD_SLICE_ARGS(scope), TD_SLICE_ARGS(record->name),
+                   TD_SLICE_ARGS(model_name), inherited ? "ancestor" : "scope");
 }

@@ -29,5 +29,6 @@ static inline bool td_record_is_pinned(const td_record *record) {
     return !td_digest_equal(&record->tag.model, &(td_digest){0});
 }
 bool td_record_is_for(const td_record *record, const td_model *model);
-/* Says that the record needs a rebase. It yields false. */
-bool td_fail_pinned(td_error *err, td_slice scope, const td_record *record, td_slice model_name);
+/* Says that a record which the scope sees needs a rebase, and yields false. It does not name an ancestor, since to an
+ * anonymous caller an id is the right to use it. */
+bool td_fail_pinned(td_error *err, td_slice scope, bool inherited, const td_record *record, td_slice model_name);

@@ -30,7 +30,8 @@ static bool fail_pinned(td_visit *visit, const td_level *level, const td_record 
     if (visit->transaction.is_sequence && level == visit->transaction.own.levels)
         return td_fail(err, TD_CONFLICT, "the sequence began on another version of model '%.*s'; start it again",
                        TD_SLICE_ARGS(model_name));
-    return td_fail_pinned(err, level->id, record, model_name);
+    td_slice scope = visit->access->scope;
+    return td_fail_pinned(err, scope, !td_slice_equal(level->id, scope), record, model_name);
 }
 
 /* The position of the first override whose slot is not below `slot`. */

@@ -179,9 +179,46 @@ static bool lock_folder(connection *c, const char *folder, td_error *err) {
     return td_fail(err, TD_CONFLICT, "it is in use by another tensord; stop that one, or give this one its own --data");
 }
 
+/* "./" keeps a folder named like "file:x" from being taken for a URI. */
+static const char *path_in(connection *c, const char *folder, const char *name) {
+    return td_arena_printf(&c->arena, "%s%s/%s", folder[0] == '/' ? "" : "./", folder, name);
+}
+
+/* The file gets its name only once it is marked as ours, so an empty one is never a new store. */
+static bool create_file(connection *c, const char *folder, td_error *err) {
+    const char *path = path_in(c, folder, "state.new");
+    const char *script = td_arena_printf(
+        &c->arena,
+        "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; PRAGMA application_id = %d; PRAGMA journal_mode = WAL",
+        APPLICATION_ID);
+    if (!path || !script) return td_fail_memory(err);
+    int file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (file < 0) return td_fail(err, TD_STORAGE, "%s; choose another folder with --data", strerror(errno));
+    int status = sqlite3_open_v2(path, &c->database, SQLITE_OPEN_READWRITE, NULL);
+    if (status != SQLITE_OK) fail(c, status);
+    bool ok = td_sql_wait(&c->sql, err) && run_script(c, script, err);
+    sqlite3_close(c->database);
+    c->database = NULL;
+    if (ok &&
+        (fsync(file) != 0 || renameat(c->folder, "state.new", c->folder, "state.db") != 0 || fsync(c->folder) != 0))
+        ok = td_fail(err, TD_STORAGE, "cannot make state.db: %s", strerror(errno));
+    close(file);
+    return ok;
+}
+
+/* SQLite would take an empty or missing file for a new database, and delete its log. */
+static bool find_file(connection *c, const char *folder, td_error *err) {
+    struct stat status;
+    if (fstatat(c->folder, "state.db", &status, 0) == 0)
+        return status.st_size > 0 || td_fail(err, TD_STORAGE, TD_DAMAGED "state.db is empty");
+    if (errno != ENOENT) return td_fail(err, TD_STORAGE, "cannot open state.db: %s", strerror(errno));
+    if (fstatat(c->folder, "state.db-wal", &status, 0) == 0)
+        return td_fail(err, TD_STORAGE, TD_DAMAGED "state.db is missing, though its log is there");
+    return create_file(c, folder, err);
+}
+
 static bool open_file(connection *c, const char *folder, int flags, td_error *err) {
-    /* "./" keeps a folder named like "file:x" from being taken for a URI. */
-    const char *path = td_arena_printf(&c->arena, "%s%s/state.db", folder[0] == '/' ? "" : "./", folder);
+    const char *path = path_in(c, folder, "state.db");
     if (!path) return td_fail_memory(err);
     int status = sqlite3_open_v2(path, &c->database, flags | SQLITE_OPEN_NOMUTEX, NULL);
     if (status != SQLITE_OK) return td_fail(err, TD_STORAGE, "cannot open state.db: %s", sqlite3_errstr(status));
@@ -199,41 +236,33 @@ static void on_check(td_sql *sql, void *context, const td_sql_value *columns) {
 
 static bool inspect(connection *c, td_error *err) {
     static const td_statement application = {"PRAGMA application_id"};
-    static const td_statement tables = {"SELECT count(*) FROM sqlite_master"};
     static const td_statement size = {"SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"};
     static const td_statement check = {"PRAGMA quick_check(1)"};
-    int64_t id = 0, table_count = 0, bytes = 0, format;
+    int64_t id = 0, bytes = 0, format;
     TD_SQL_SEND(&c->sql, &application, .row = td_sql_take_integer, .context = &id);
-    TD_SQL_SEND(&c->sql, &tables, .row = td_sql_take_integer, .context = &table_count);
     TD_SQL_SEND(&c->sql, &size, .row = td_sql_take_integer, .context = &bytes);
     if (bytes <= MAX_CHECKED_BYTES) TD_SQL_SEND(&c->sql, &check, .row = on_check);
     if (!td_sql_wait(&c->sql, err)) return false;
-    if (id != APPLICATION_ID && table_count > 0) return td_fail(err, TD_INVALID, "state.db is not a tensord store");
+    if (id != APPLICATION_ID) return td_fail(err, TD_INVALID, "state.db is not a tensord store");
     return td_schema_read_format(&c->sql, td_schema, &format, err);
 }
 
 static bool configure(connection *c, td_error *err) {
-    static const td_statement application = {"PRAGMA application_id"};
     if (sqlite3_db_readonly(c->database, "main"))
         return td_fail(err, TD_STORAGE, "state.db is read-only; choose another folder with --data");
     sqlite3_db_config(c->database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
-    int64_t id = 0;
-    TD_SQL_SEND(&c->sql, &application, .row = td_sql_take_integer, .context = &id);
-    char mark[64];
-    (void)snprintf(mark, sizeof mark, "PRAGMA application_id = %d", APPLICATION_ID);
     return run_script(c,
                       "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
                       "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4096;"
                       "PRAGMA journal_size_limit = 67108864",
-                      err) &&
-           (id == APPLICATION_ID || run_script(c, mark, err));
+                      err);
 }
 
 td_sql *td_sqlite_open(const char *folder, td_error *err) {
     (void)signal(SIGXFSZ, SIG_IGN); /* a limit on file size is a full disk, not a reason to die */
     connection *c = new_connection(err);
     if (!c) return NULL;
-    if (lock_folder(c, folder, err) && open_file(c, folder, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err) &&
+    if (lock_folder(c, folder, err) && find_file(c, folder, err) && open_file(c, folder, SQLITE_OPEN_READWRITE, err) &&
         inspect(c, err) && configure(c, err))
         return &c->sql;
     close_connection(&c->sql);

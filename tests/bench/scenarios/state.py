@@ -132,7 +132,7 @@ def start_milliseconds(daemon: Daemon) -> float:
 @scenario("state/million-scopes")
 def million_scopes(settings: Settings) -> Iterator[Row]:
     count = 1_000_000
-    with Daemon("--scope-cache", "256M") as daemon:
+    with Daemon() as daemon:
         daemon.upload("counter", COUNTER)
         Scope(daemon, "first").create().add(1)
         yield footprint("Start, with one stored scope", start_milliseconds(daemon), "ms")
@@ -145,7 +145,7 @@ def million_scopes(settings: Settings) -> Iterator[Row]:
         load = run_load(daemon.port, daemon.process.pid, requests, CLIENTS, 25)
         yield footprint("Runs on them in random order, each loading its scope", load.rate, "requests/s")
         loads, cached = metric(daemon, "tensord_scope_loads_total"), metric(daemon, "tensord_scopes_cached")
-        label = f"The daemon, after loading {loads:,.0f} and keeping {cached:,.0f} under --scope-cache 256M"
+        label = f"The daemon, after loading {loads:,.0f} and keeping {cached:,.0f} in the default cache"
         yield footprint(label, load.megabytes, "MB")
 
 

@@ -162,8 +162,9 @@ def overwrite(file, offset, size):
         (lambda file: overwrite(file, 0, 64), "damaged"),
         (lambda file: overwrite(file, 8192, 8192), "damaged"),
         (lambda file: file.write_bytes(file.read_bytes()[:20000]), "damaged"),
+        (lambda file: file.write_bytes(b""), "damaged.*empty"),
     ],
-    ids=["newer", "foreign", "header", "pages", "cut-short"],
+    ids=["newer", "foreign", "header", "pages", "cut-short", "emptied"],
 )
 def test_a_store_that_cannot_be_trusted_is_refused_untouched(embedded, data, spoil, words):
     Scope(embedded, "s").create().add()
@@ -195,6 +196,13 @@ def test_a_damaged_value_is_an_error_and_never_an_answer(embedded, data, stateme
     with pytest.raises(ServerError, match=r"507 .*damaged"):
         spoilt.count()
     assert sound.get("small") == 3
+
+
+def test_a_log_without_its_store_is_no_fresh_start(embedded, data):
+    embedded.kill()
+    (data / "state.db").unlink()
+    with pytest.raises(StartError, match=r"state\.db is missing"):
+        embedded.start()
 
 
 def test_a_backup_taken_under_load_restores(embedded, serve, data, tmp_path):

@@ -258,6 +258,11 @@ def test_cold_scopes_leave_memory_and_come_back(start):
     wait_until(lambda: metric(daemon, "tensord_scopes_cached_bytes") <= 8192, "the cache to fit its budget")
     assert metric(daemon, "tensord_scope_loads_total") >= 30
 
+    root.put("larger than the cache", np.zeros(4000))
+    loads = metric(daemon, "tensord_scope_loads_total")
+    assert [root.add() for _ in range(3)] == [1, 2, 3]
+    assert metric(daemon, "tensord_scope_loads_total") == loads
+
 
 @pytest.mark.full
 def test_what_expires_gives_its_room_back(start):

@@ -216,8 +216,8 @@ def test_a_scope_stays_with_its_version_until_it_is_rebased(scope, server, uniqu
     server.upload(model, affine(3.0))
     assert untouched.run(model, {"x": 1})["y"] == 3
     untouched.request("POST", "/import", exported).ok()
-    for stale, holder in [(scope, scope), (child, scope), (untouched, untouched)]:
-        with pytest.raises(ServerError, match=f"409 scope '{holder.id}'.*rebase"):
+    for stale, holder in [(scope, ""), (child, "an ancestor of "), (untouched, "")]:
+        with pytest.raises(ServerError, match=f"409 {holder}scope '{stale.id}'.*rebase"):
             stale.run(model, {"x": 1})
     assert child.request("PUT", f"/variables/{model}/w", 5).status == 409
     assert child.get(f"{model}/b") == 100
