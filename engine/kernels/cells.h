@@ -5,8 +5,18 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* One row of one step of an LSTM, on the way back. */
+typedef struct {
+    const float *gates; /* their values, `gate_stride` floats apart */
+    float *sums;        /* receives the gradients of their sums, likewise */
+    size_t gate_stride;
+    const float *old_cell, *activated_cell, *hidden_gradient;
+    float *cell_gradient; /* of the new cell, and afterwards of the old */
+} td_lstm_record;
+
 typedef struct td_cells_kernels {
     void (*lstm)(float *hidden, float *cell, const float *sums, size_t size);
+    void (*lstm_backward)(const td_lstm_record *record, size_t size);
     /* `inputs` and `recurrents` are the shares of the input and of the hidden state. The reset gate scales the latter's
      * candidate if `resets`. */
     void (*gru)(float *hidden, const float *inputs, const float *recurrents, size_t size, bool resets);

@@ -92,6 +92,17 @@ TD_INLINE void scale_column(float *matrix, size_t rows, size_t v, vf32 factor) {
         vf32_store(vector_at(matrix, row, v), vf32_load(vector_at(matrix, row, v)) * factor);
 }
 
+/* Turns each query's row of `length` floats into its column of `matrix`. */
+static void lay_across(const query_block *block, float *matrix, td_matrix rows, size_t length) {
+    if (rows.column_stride != 1) {
+        TD_KERNEL(gemm_pack)(matrix, (td_matrix){rows.data, rows.column_stride, rows.row_stride}, length, block->count);
+        return;
+    }
+    for (size_t i = 0; i < length && block->count % TD_LANES; i++)
+        vf32_store(vector_at(matrix, i, block->vectors - 1), vf32_zero());
+    TD_KERNEL(movement).transpose(matrix, PANEL_COLUMNS, rows.data, rows.row_stride, length, block->count);
+}
+
 static void multiply(const query_block *block, float *c, bool adds, td_matrix a, size_t rows, size_t depth,
                      const float *b) {
     gemm_strip strip = {.rows = rows,
@@ -112,9 +123,10 @@ static void multiply(const query_block *block, float *c, bool adds, td_matrix a,
 static void score(const query_block *block, size_t key, size_t keys) {
     const td_attention *attention = block->attention;
     bool own_masks = attention->mask && !block->shared_mask;
-    if (own_masks) TD_KERNEL(gemm_transpose)
-    (block->scores, PANEL_COLUMNS, attention->mask + block->first * attention->mask_stride + key,
-     attention->mask_stride, keys, block->count);
+    if (own_masks) {
+        const float *mask = attention->mask + block->first * attention->mask_stride + key;
+        lay_across(block, block->scores, (td_matrix){mask, attention->mask_stride, 1}, keys);
+    }
     td_matrix k = attention->k;
     k.data += key * k.row_stride;
     multiply(block, block->scores, own_masks, k, keys, attention->head_size, block->q);
@@ -199,12 +211,9 @@ static const float *find_shared_mask(const td_attention *attention, size_t first
 
 static void attend_block(query_block *block) {
     const td_attention *attention = block->attention;
-    const td_matrix q = attention->q, values = attention->v;
-    const float *first_query = q.data + block->first * q.row_stride;
-    if (q.column_stride == 1) TD_KERNEL(gemm_transpose)
-    (block->q, PANEL_COLUMNS, first_query, q.row_stride, attention->head_size, block->count);
-    else TD_KERNEL(gemm_pack)(block->q, (td_matrix){first_query, q.column_stride, q.row_stride}, attention->head_size,
-                              block->count);
+    td_matrix q = attention->q, values = attention->v;
+    q.data += block->first * q.row_stride;
+    lay_across(block, block->q, q, attention->head_size);
     EACH_VECTOR(v) {
         scale_column(block->q, attention->head_size, v, vf32_splat(attention->scale));
         block->largest[v] = vf32_splat(-INFINITY);

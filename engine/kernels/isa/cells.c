@@ -17,6 +17,25 @@ static void lstm(float *hidden, float *cell, const float *sums, size_t size) {
     }
 }
 
+static void lstm_backward(const td_lstm_record *record, size_t size) {
+    const td_lstm_record r = *record;
+    for (size_t i = 0; i < size; i += TD_LANES) {
+        size_t left = size - i, stride = r.gate_stride;
+        vf32 input = vf32_load_upto(r.gates + i, left), output = vf32_load_upto(r.gates + stride + i, left);
+        vf32 forget = vf32_load_upto(r.gates + 2 * stride + i, left);
+        vf32 candidate = vf32_load_upto(r.gates + 3 * stride + i, left);
+        vf32 activated = vf32_load_upto(r.activated_cell + i, left);
+        vf32 passed = vf32_load_upto(r.hidden_gradient + i, left) * output;
+        vf32 cell = vf32_load_upto(r.cell_gradient + i, left) + passed * (1.0f - activated * activated);
+        vf32 written = cell * input, kept = cell * forget;
+        vf32_store_upto(r.sums + i, written * candidate * (1.0f - input), left);
+        vf32_store_upto(r.sums + stride + i, passed * activated * (1.0f - output), left);
+        vf32_store_upto(r.sums + 2 * stride + i, kept * vf32_load_upto(r.old_cell + i, left) * (1.0f - forget), left);
+        vf32_store_upto(r.sums + 3 * stride + i, written * (1.0f - candidate * candidate), left);
+        vf32_store_upto(r.cell_gradient + i, kept, left);
+    }
+}
+
 TD_INLINE vf32 gru_gate(const float *inputs, const float *recurrents, size_t at, size_t left) {
     return vf32_sigmoid(vf32_load_upto(inputs + at, left) + vf32_load_upto(recurrents + at, left));
 }
@@ -40,4 +59,5 @@ static void gru_reset(float *reset, const float *hidden, const float *inputs, co
     }
 }
 
-const td_cells_kernels TD_KERNEL(cells) = {.lstm = lstm, .gru = gru, .gru_reset = gru_reset};
+const td_cells_kernels TD_KERNEL(cells) = {
+    .lstm = lstm, .lstm_backward = lstm_backward, .gru = gru, .gru_reset = gru_reset};

@@ -126,7 +126,7 @@ __attribute__((noinline)) static void run_strips_on_copy(gemm_strip *strip, cons
                                                          size_t depth) {
     _Alignas(64) float copy[MIN_BLOCK_ROWS * BLOCK_DEPTH];
     size_t stride = td_round_up(depth, TD_LANES);
-    TD_KERNEL(gemm_transpose)(copy, stride, strip->a.data, strip->a.column_stride, strip->rows, depth);
+    TD_KERNEL(movement).transpose(copy, stride, strip->a.data, strip->a.column_stride, strip->rows, depth);
     strip->a = (td_matrix){copy, stride, 1};
     run_strips(strip, gemm, k, depth);
     strip->a.data = NULL;

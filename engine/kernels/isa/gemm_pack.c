@@ -11,35 +11,10 @@ static void pack_rows(float *panel, td_matrix b, size_t depth, size_t columns) {
     }
 }
 
-/* Transposes `columns` runs of `rows` floats, of which it takes at most TD_LANES of each. */
-TD_INLINE void transpose_square(float *to, size_t to_stride, const float *from, size_t from_stride, size_t rows,
-                                size_t columns) {
-    vf32 square[TD_LANES];
-    TD_UNROLL
-    for (size_t j = 0; j < TD_LANES; j++)
-        square[j] = j < columns ? vf32_load_upto(from + j * from_stride, rows) : vf32_zero();
-    vf32_transpose(square);
-    TD_UNROLL
-    for (size_t i = 0; i < TD_LANES; i++)
-        if (i < rows) vf32_store(to + i * to_stride, square[i]);
-}
-
-void TD_KERNEL(gemm_transpose)(float *to, size_t to_stride, const float *from, size_t from_stride, size_t rows,
-                               size_t columns) {
-    for (size_t j = 0; j < columns; j += TD_LANES) {
-        const float *runs = from + j * from_stride;
-        size_t i = 0;
-        for (; j + TD_LANES <= columns && i + TD_LANES <= rows; i += TD_LANES)
-            transpose_square(to + i * to_stride + j, to_stride, runs + i, from_stride, TD_LANES, TD_LANES);
-        for (; i < rows; i += TD_LANES)
-            transpose_square(to + i * to_stride + j, to_stride, runs + i, from_stride, rows - i, columns - j);
-    }
-}
-
 /* B's columns are contiguous. */
 static void pack_columns(float *panel, td_matrix b, size_t depth, size_t columns) {
     if (columns < PANEL_COLUMNS) memset(panel, 0, depth * PANEL_COLUMNS * sizeof(float));
-    TD_KERNEL(gemm_transpose)(panel, PANEL_COLUMNS, b.data, b.column_stride, depth, TD_MIN(columns, PANEL_COLUMNS));
+    TD_KERNEL(movement).transpose(panel, PANEL_COLUMNS, b.data, b.column_stride, depth, TD_MIN(columns, PANEL_COLUMNS));
 }
 
 static void pack_scattered(float *panel, td_matrix b, size_t depth, size_t columns) {

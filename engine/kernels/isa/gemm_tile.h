@@ -2,7 +2,10 @@
 #pragma once
 
 #include "engine/kernels/gemm.h"
+#include "engine/kernels/movement.h"
 #include "engine/kernels/simd.h"
+
+extern const td_movement_kernels TD_KERNEL(movement);
 
 /* The sums take three quarters of the registers, which leaves a row of B and a broadcast of A. */
 #define TILE_ROWS ((size_t)6)
@@ -79,9 +82,5 @@ void TD_KERNEL(gemm_dot_strip)(const gemm_strip *strip, size_t b_column_stride);
 
 /* The epilogue for `columns` sums of one row. Out of line, so that partial vectors do not swell every tile. */
 void TD_KERNEL(gemm_finish)(const gemm_strip *strip, const vf32 *sums, size_t row, size_t column, size_t columns);
-
-/* to[i][j] = from[j][i] for `rows` rows of `to`, which is written in whole vectors with zeros past `columns`. */
-void TD_KERNEL(gemm_transpose)(float *to, size_t to_stride, const float *from, size_t from_stride, size_t rows,
-                               size_t columns);
 
 void TD_KERNEL(gemm_pack)(float *packed, td_matrix b, size_t depth, size_t columns);

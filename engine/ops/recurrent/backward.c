@@ -1,5 +1,7 @@
 /* Back-propagation through time. Each step turns the recorded `sums` into their gradients, in place; the gradients of
  * the weights and the input are then single products over all steps. */
+#include "engine/kernels/cells.h"
+#include "engine/ops/elementwise/elementwise.h"
 #include "engine/ops/recurrent/recurrence.h"
 
 #include <math.h>
@@ -131,11 +133,31 @@ static void silence_row(const td_recurrence *r, size_t step, size_t row) {
     memset(td_recurrence_at(r, td_recurrence_block(r, r->inner, step), at), 0, bytes);
 }
 
+/* The same as lstm_unit for a whole row of the usual float32 cell. */
+static void lstm_row(const td_recurrence *r, size_t step, size_t row, const float *dy) {
+    size_t at = row * r->hidden_size;
+    float *carried = (float *)spare(r, HIDDEN_GRADIENT) + at;
+    if (dy) td_combine(TD_BINARY_ADD, TD_FLOAT32, carried, dy + at, r->hidden_size);
+    td_lstm_record record = {.gates = (float *)td_recurrence_gate(r, r->gates, 0, step) + at,
+                             .sums = (float *)td_recurrence_gate(r, r->sums, 0, step) + at,
+                             .gate_stride = r->steps * r->batch * r->hidden_size,
+                             .old_cell = (float *)td_recurrence_state(r, r->memory, step, false) + at,
+                             .activated_cell = (float *)td_recurrence_block(r, r->inner, step) + at,
+                             .hidden_gradient = carried,
+                             .cell_gradient = (float *)spare(r, CELL_GRADIENT) + at};
+    td_kernels_get()->cells->lstm_backward(&record, r->hidden_size);
+    memset(carried, 0, r->hidden_size * sizeof(float));
+}
+
 static void through_cells(const td_recurrence *r, size_t step, const void *dy, void *peephole_gradients) {
     void *carried = spare(r, HIDDEN_GRADIENT);
     for (size_t row = 0; row < r->batch; row++) {
         if (!td_recurrence_active(r, row, step)) {
             silence_row(r, step, row);
+            continue;
+        }
+        if (r->cell == TD_CELL_LSTM && r->usual && r->dtype == TD_FLOAT32 && !r->in[TD_RECURRENT_PEEPHOLES]) {
+            lstm_row(r, step, row, dy);
             continue;
         }
         for (size_t unit = 0; unit < r->hidden_size; unit++) {
@@ -200,16 +222,25 @@ static bool through_recurrence(const td_recurrence *r, size_t step, td_context *
     return true;
 }
 
+/* Adds by way of subtotals, which keeps a long float32 sum accurate. */
+static void sum_rows(const td_recurrence *r, void *total, const void *rows, size_t count) {
+    enum { SUBTOTAL_ROWS = 256 };
+    void *subtotal = spare(r, INNER_GRADIENT);
+    for (size_t first = 0; first < count; first += SUBTOTAL_ROWS) {
+        memset(subtotal, 0, r->hidden_size * td_dtype_size(r->dtype));
+        for (size_t row = first; row < TD_MIN(first + SUBTOTAL_ROWS, count); row++)
+            td_combine(TD_BINARY_ADD, r->dtype, subtotal, td_recurrence_at(r, rows, row * r->hidden_size),
+                       r->hidden_size);
+        td_combine(TD_BINARY_ADD, r->dtype, total, subtotal, r->hidden_size);
+    }
+}
+
 /* Fills in one gate of the gradient of W or R, and of the bias that goes with it. */
 static bool weigh_gate(const td_recurrence *r, void *const dx[], int weights, size_t gate, const void *gradients,
                        const void *operand, td_context *context, td_error *err) {
     size_t rows = r->steps * r->batch, columns = weights == TD_RECURRENT_W ? r->input_size : r->hidden_size;
     size_t bias = ((weights == TD_RECURRENT_R) * td_cell_gates(r->cell) + gate) * r->hidden_size;
-    for (size_t unit = 0; unit < r->hidden_size; unit++) {
-        double total = 0;
-        for (size_t row = 0; row < rows; row++) total += get(r, gradients, row * r->hidden_size + unit);
-        set(r, dx[TD_RECURRENT_BIAS], bias + unit, total);
-    }
+    sum_rows(r, td_recurrence_at(r, dx[TD_RECURRENT_BIAS], bias), gradients, rows);
     td_product product = {.dtype = r->dtype,
                           .rows = r->hidden_size,
                           .columns = columns,

@@ -40,6 +40,7 @@ typedef struct {
     size_t steps, batch, input_size, hidden_size;
     size_t direction, directions;
     bool reverse, couples_gates, linear_before_reset;
+    bool usual;     /* as td_recurrent_is_usual says */
     bool recording; /* keep every step for the backward pass */
     td_activation activations[3];
     double clip; /* 0 for none */

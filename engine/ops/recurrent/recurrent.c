@@ -80,20 +80,23 @@ static bool recurrent_types(td_infer *c, td_error *err) {
     return read_activations(c->attrs, cell_of(c->node->op), &unused, err);
 }
 
-bool td_recurrent_is_usual(const td_node *node, td_cell *cell, td_activation_kind *activation) {
-    const recurrent_attrs *attrs = node->attrs;
-    if (node->op->types != recurrent_types || (node->op->variant & GRADIENT)) return false;
+static bool is_usual(const recurrent_attrs *attrs, td_cell cell, td_activation_kind *activation) {
     recurrent_state s = {0};
     td_error ignored;
-    *cell = cell_of(node->op);
-    if (attrs->clip > 0 || attrs->input_forget || !read_activations(attrs, *cell, &s, &ignored)) return false;
+    if (attrs->clip > 0 || attrs->input_forget || !read_activations(attrs, cell, &s, &ignored)) return false;
     bool is_relu = s.directions[0].activations[0].kind == TD_ACTIVATION_RELU;
-    *activation = *cell != TD_CELL_RNN ? TD_ACTIVATION_NONE : is_relu ? TD_ACTIVATION_RELU : TD_ACTIVATION_TANH;
-    td_activation_kind first = *cell == TD_CELL_RNN ? *activation : TD_ACTIVATION_SIGMOID;
+    *activation = cell != TD_CELL_RNN ? TD_ACTIVATION_NONE : is_relu ? TD_ACTIVATION_RELU : TD_ACTIVATION_TANH;
+    td_activation_kind first = cell == TD_CELL_RNN ? *activation : TD_ACTIVATION_SIGMOID;
     for (size_t direction = 0; direction < count_directions(attrs); direction++)
-        for (size_t i = 0; i < count_activations(*cell); i++)
+        for (size_t i = 0; i < count_activations(cell); i++)
             if (s.directions[direction].activations[i].kind != (i == 0 ? first : TD_ACTIVATION_TANH)) return false;
     return true;
+}
+
+bool td_recurrent_is_usual(const td_node *node, td_cell *cell, td_activation_kind *activation) {
+    *cell = cell_of(node->op);
+    return node->op->types == recurrent_types && !(node->op->variant & GRADIENT) &&
+           is_usual(node->attrs, *cell, activation);
 }
 
 bool td_recurrent_check_shape(const char *name, const td_shape *shape, const td_shape *expected, td_error *err) {
@@ -133,6 +136,8 @@ static bool plan_directions(td_infer *c, size_t hidden, td_error *err) {
     const td_tensor *x = c->in[TD_RECURRENT_X];
     recurrent_state *s = c->state;
     td_cell cell = cell_of(c->node->op);
+    td_activation_kind unused;
+    bool usual = is_usual(attrs, cell, &unused);
     for (size_t direction = 0; direction < count_directions(attrs); direction++)
         s->directions[direction] = (td_recurrence){.cell = cell,
                                                    .dtype = x->dtype,
@@ -145,6 +150,7 @@ static bool plan_directions(td_infer *c, size_t hidden, td_error *err) {
                                                    .reverse = attrs->direction == REVERSE || direction == 1,
                                                    .couples_gates = attrs->input_forget,
                                                    .linear_before_reset = attrs->linear_before_reset,
+                                                   .usual = usual,
                                                    .recording = c->node->op->variant & GRADIENT,
                                                    .clip = attrs->clip};
     td_shape scratch = TD_SHAPE((int64_t)td_recurrence_blocks(&s->directions[0]), x->shape.dims[1], (int64_t)hidden);

@@ -8,6 +8,7 @@ from tests.support import oracle
 from tests.support.client import ServerError
 from tests.support.network import Network
 from tests.support.plans import planned_ops
+from tests.support.training import gradients
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 ACTIVATIONS_PER_DIRECTION = {"RNN": 1, "GRU": 2, "LSTM": 3}
@@ -125,6 +126,24 @@ def test_batch_first_float64_matches_the_usual_form(run_onnx, op, seed):
 
     for name, value in expected.items():
         oracle.assert_close(outputs[name], np.moveaxis(value, -2, 0).astype(np.float64), name=name)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("op", GATES)
+def test_float32_gradients_match_float64(daemon, op):
+    """Those in float64 are held to finite differences."""
+    inputs, attributes = random_cell(op, 2)
+    inputs.pop("P", None)
+    attributes = {name: value for name, value in attributes.items() if name in USUAL_ATTRIBUTES}
+    floats = [name for name, value in inputs.items() if value is not None and name != "lengths"]
+    found = []
+    for dtype in (np.float32, np.float64):
+        typed = inputs | {name: inputs[name].astype(dtype) for name in floats}
+        model, feeds = cell_model(op, typed, attributes, weights=())
+        daemon.upload("cell", model)
+        found.append(gradients(daemon, "cell", feeds, of="Y", wrt=floats))
+    for name in floats:
+        oracle.assert_close(found[0][name].astype(np.float64), found[1][name], 1e-5, name)
 
 
 @pytest.mark.parametrize(
