@@ -20,6 +20,9 @@ bool td_backward_active(const td_backward *b, td_value *value);
 /* Adds one use's share to the gradient of `value`. Either may be NULL. */
 void td_backward_add(td_backward *b, const td_node *user, td_value *value, td_value *share);
 
+/* Finds the captures of a subgraph that were computed, outside it, from one of `wrt`. Gives their number. */
+size_t td_captures_depending_on(td_graph *graph, td_values wrt, td_value **captures);
+
 /* Gradients of tensors and of lists alike; NULL stands for zero. */
 td_value *td_gradient_sum(td_graph *graph, td_value *a, td_value *b);
 td_value *td_gradient_or_zero(td_graph *graph, td_value *gradient, td_value *like);

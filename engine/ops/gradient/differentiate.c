@@ -3,6 +3,9 @@
 #include "engine/ops/gradient/lists.h"
 #include "engine/ops/support/build.h"
 
+/* Each nested loop or repeated gradient multiplies the size of the graph. */
+enum { MOST_VALUES = 500000 };
+
 td_value **td_value_array(td_graph *graph, size_t count) {
     td_value **values = td_graph_ok(graph, NULL) ? TD_ARENA_NEW(td_graph_arena(graph), td_value *, count) : NULL;
     if (!values) td_graph_fail_memory(graph);
@@ -161,20 +164,49 @@ static void step_back(td_backward *b, td_node *node) {
         apply_rule(b, node, dy);
 }
 
+static void ask(td_backward *b, td_value *value) {
+    b->adjoints[value->id].asked = true;
+    activate(b, value, true);
+    if (value->node->op->role == TD_ROLE_VARIABLE && !td_map_put(&b->reads, TD_KEY_OF(value->node->variable), value))
+        td_graph_fail_memory(b->graph);
+}
+
 static void sweep(td_backward *b, td_values of, td_value *const *seeds, td_values wrt) {
     td_graph *graph = b->graph;
     size_t forward_count = graph->nodes.count;
-    for (size_t i = 0; i < wrt.count; i++) {
-        td_value *value = wrt.items[i];
-        b->adjoints[value->id].asked = true;
-        activate(b, value, true);
-        if (value->node->op->role == TD_ROLE_VARIABLE &&
-            !td_map_put(&b->reads, TD_KEY_OF(value->node->variable), value))
-            td_graph_fail_memory(graph);
-    }
+    for (size_t i = 0; i < wrt.count; i++) ask(b, wrt.items[i]);
     mark_active(b, graph);
     for (size_t i = 0; i < of.count; i++) td_backward_add(b, NULL, of.items[i], seeds[i]);
-    for (size_t n = forward_count; n > 0 && td_graph_ok(graph, NULL); n--) step_back(b, graph->nodes.items[n - 1]);
+    for (size_t n = forward_count; n > 0 && td_graph_ok(graph, NULL); n--) {
+        step_back(b, graph->nodes.items[n - 1]);
+        if (td_graph_value_count(graph) > MOST_VALUES)
+            td_graph_fail(graph, TD_TOO_LARGE, "the graph with its gradients has over %d values", MOST_VALUES);
+    }
+}
+
+static td_value *uncaptured(td_value *value) {
+    while (value->node->captured) value = value->node->captured;
+    return value;
+}
+
+size_t td_captures_depending_on(td_graph *graph, td_values wrt, td_value **captures) {
+    td_backward b = {graph, calloc(td_graph_value_count(graph) + 1, sizeof *b.adjoints)};
+    if (!b.adjoints) return td_graph_fail_memory(graph), 0;
+    for (size_t i = 0; i < wrt.count; i++)
+        if (wrt.items[i]->node->captured || wrt.items[i]->node->op->role == TD_ROLE_VARIABLE)
+            ask(&b, uncaptured(wrt.items[i]));
+    const td_graph *root = graph;
+    while (root->parent) root = root->parent;
+    mark_active(&b, root);
+    size_t count = 0;
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        td_value *input = graph->inputs.items[i], *source = uncaptured(input);
+        if (source != input && b.adjoints[source->id].active && !b.adjoints[td_backward_owner(&b, source)->id].asked)
+            captures[count++] = input;
+    }
+    td_map_free(&b.reads);
+    free(b.adjoints);
+    return count;
 }
 
 bool td_differentiate(td_graph *graph, td_values of, td_value *const *seeds, td_values wrt, td_value **gradients) {

@@ -24,27 +24,41 @@ static bool gradient_run(const td_call *c, td_error *err) {
 
 static void stop_grad(td_grad *g) { (void)g; }
 
+static bool is_like(const td_node *node, const td_node *first) {
+    return node->op == first->op && node->in[OF] == first->in[OF] && node->in[SEED] == first->in[SEED];
+}
+
+/* A sweep stops at the edge of its subgraph, and would silently lose what goes on from there. */
+static void check_reach(td_graph *graph, td_value *of, td_values wrt) {
+    td_value **captures = td_value_array(graph, graph->inputs.count),
+             **found = td_value_array(graph, graph->inputs.count);
+    size_t count = found ? td_captures_depending_on(graph, wrt, captures) : 0;
+    if (!count || !td_differentiate(graph, TD_IN(of), &of, (td_values){captures, count}, found)) return;
+    for (size_t i = 0; i < count; i++)
+        if (found[i])
+            td_graph_fail(graph, TD_UNSUPPORTED,
+                          "the gradient goes through %s, which is outside its subgraph; move one of the two",
+                          TD_NODE_TEXT(captures[i]->node->captured->node));
+}
+
 /* Carries out the first Gradient node, with all others of the same value and seed in the same sweep. */
 static bool lower_first(td_graph *graph) {
-    const td_node *first = NULL;
-    td_value **wrt = NULL, **promised = NULL;
-    size_t count = 0, room = graph->nodes.count;
-    for (size_t n = 0; n < room; n++) {
-        td_node *node = graph->nodes.items[n];
-        if (node->op->run != gradient_run) continue;
-        if (!first) {
-            first = node;
-            wrt = td_value_array(graph, room);
-            promised = td_value_array(graph, 2 * room);
-            if (!wrt || !promised) return false;
-        }
-        if (node->in[OF] != first->in[OF] || node->in[SEED] != first->in[SEED]) continue;
-        wrt[count] = node->in[WRT];
-        promised[count++] = node->out;
+    td_node *const *node = graph->nodes.items, *const *end = node + graph->nodes.count;
+    while (node < end && (*node)->op->run != gradient_run) node++;
+    if (node == end) return false;
+    const td_node *first = *node;
+    size_t count = 0;
+    for (td_node *const *other = node; other < end; other++) count += is_like(*other, first);
+    td_value **wrt = td_value_array(graph, count), **promised = td_value_array(graph, count);
+    td_value **gradients = td_value_array(graph, count);
+    if (!gradients) return false;
+    for (size_t i = 0; i < count; node++) {
+        if (!is_like(*node, first)) continue;
+        wrt[i] = (*node)->in[WRT];
+        promised[i++] = (*node)->out;
     }
-    if (!first) return false;
-    td_value **gradients = promised + room;
     graph->origin = first->origin;
+    if (graph->parent) check_reach(graph, first->in[OF], (td_values){wrt, count});
     td_gradients_of(graph, first->in[OF], first->in[SEED], (td_values){wrt, count}, gradients);
     for (size_t i = 0; i < count; i++) {
         graph->after = (td_values){promised[i]->node->after, (size_t)promised[i]->node->after_count};

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.client import ServerError
 from tests.support.graphs import graph, node
-from tests.support.training import gradients
+from tests.support.training import gradients, new_scope
 
 W = [[0.5, -0.3], [0.8, 0.1]]
 COMMON = [
@@ -248,6 +248,35 @@ def test_the_gradient_of_a_loop_over_a_long_input_takes_linear_time(daemon, read
     ]
     daemon.upload("long", graph(*nodes, outputs=["loop:1"]))
     assert gradients(daemon, "long", {"a": 1, "n": trips}, wrt=["a"], timeout=60_000_000)["a"] == trips + 1
+
+
+def test_a_graph_can_train_itself_in_a_loop(daemon):
+    descent = [
+        node("error", "Sub", "v", "target"),
+        node("loss", "Mul", "error", "error"),
+        node("slope", "Gradient", "loss", "v"),
+        node("change", "Mul", "slope", 0.25),
+        node("moved", "AssignSub", "v", "change"),
+    ]
+    nodes = [node("target", "Input", shape=[]), node("v", "Variable", initializer=0.0)]
+    daemon.upload(
+        "descent",
+        graph(*nodes, counted("loop", [0.0], ["last"], *descent, outputs=["moved"], limit=3), outputs=["loop:1"]),
+    )
+    assert daemon.run("descent", {"target": 8}, scope=new_scope(daemon, durable=False))["loop:1"] == 7
+
+
+def test_a_gradient_that_would_leave_its_subgraph_is_refused(daemon):
+    inside = [node("square", "Mul", "next", "w"), node("slope", "Gradient", "square", "w")]
+    with pytest.raises(ServerError, match=r"'slope'.* goes through node 'next'.* outside its subgraph"):
+        daemon.upload("leaky", graph(*COMMON, *cell("h", "h"), branch("y", "many", inside, [node("same", "Abs", "w")])))
+
+
+@pytest.mark.full
+def test_gradients_that_multiply_without_end_are_refused(daemon):
+    slopes = [node(f"d{order + 1}", "Gradient", f"d{order}", "x") for order in range(40)]
+    with pytest.raises(ServerError, match="with its gradients has over"):
+        daemon.upload("endless", graph(node("x", "Input", shape=[2]), node("d0", "Tanh", "x"), *slopes))
 
 
 @pytest.fixture
