@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from tests.support import oracle, streams, zoo
 from tests.support.client import ServerError, encode_v2
-from tests.support.daemon import Daemon, StartError
+from tests.support.daemon import Daemon, StartError, wait_until
 from tests.support.scopes import Scope, metric
 
 MODELS = {
@@ -121,18 +121,27 @@ def test_a_sequence_has_the_weights_of_its_scope(streamer):
     assert scope.describe()["variables"] == ["pair/ten"]
 
 
-def test_a_dropped_sequence_expires_and_shares_nothing(serve, folder):
+def test_an_idle_sequence_expires(serve, folder):
     daemon = serve(folder, "--state", "total=next", "--sequence-idle", "1ms")
-    body, _ = encode_v2({"x": np.float32([100])}, False, parameters={"sequence_id": "a", "sequence_start": True})
+    assert feed(daemon, 100, "a", start=True) == 100
+    time.sleep(0.005)
+    with pytest.raises(ServerError, match="START"):
+        feed(daemon, 1, "a")
+
+
+@pytest.mark.full
+def test_a_dropped_sequence_frees_its_place_once(serve, folder):
+    daemon = serve(folder, "--state", "total=next", "--sequence-idle", "3s", "--max-sequences", 2)
+    feed(daemon, 100, "a", start=True)
+    body, _ = encode_v2({"x": np.float32([100])}, False, parameters={"sequence_id": "a"})
     with socket.create_connection(("127.0.0.1", daemon.port)) as leaving:
         leaving.sendall(b"POST /v2/models/acc/infer HTTP/1.1\r\nHost: localhost\r\n")
         leaving.sendall(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
-    assert feed(daemon, 100, "gone", start=True) == 100
-    time.sleep(0.005)
-    with pytest.raises(ServerError, match="START"):
-        feed(daemon, 1, "gone")
-    b, c = (Scope(daemon, name).create(durable=False) for name in "bc")
-    assert [scope.run("acc", {"x": [x]})["y"] for scope, x in [(b, 1), (c, 5), (b, 1), (c, 5)]] == [1, 5, 2, 10]
+    wait_until(lambda: metric(daemon, "tensord_sequences") == 0, "the sequence to expire")
+    assert [feed(daemon, 1, "b", start=True), feed(daemon, 5, "c", start=True)] == [1, 5]
+    assert [feed(daemon, 1, "b"), feed(daemon, 5, "c")] == [2, 10]
+    with pytest.raises(ServerError, match="429"):
+        feed(daemon, 1, "d", start=True)
 
 
 def test_a_sequence_past_the_limit_is_refused_and_the_others_go_on(serve, folder):
@@ -205,8 +214,7 @@ def test_a_growing_cache_matches_the_reference_through_forks_and_restarts(start,
     step(first, keys[:, :, :7], 1)
 
 
-@pytest.mark.full
-def test_a_step_of_a_growing_state_does_not_cost_its_length(serve):
+def test_a_step_of_a_growing_state_stores_only_what_is_new(serve):
     nodes = [
         {"name": "row", "op": "Input", "dtype": "float32", "shape": ["n", 1024]},
         {"name": "log", "op": "Variable", "shape": [None, 1024], "initializer": [[0] * 1024]},
@@ -217,13 +225,13 @@ def test_a_step_of_a_growing_state_does_not_cost_its_length(serve):
     daemon = serve()
     daemon.upload("m", {"nodes": nodes, "outputs": ["size"]})
     Scope(daemon, "s").create()
-    daemon.infer("m", {"row": np.ones((25_000, 1024), np.float32)}, scope="s")
-    before = metric(daemon, "process_cpu_seconds_total")
-    for _ in range(200):
+    daemon.infer("m", {"row": np.ones((500, 1024), np.float32)}, scope="s")
+    log = daemon.folder / "tensord/state.db-wal"
+    before = log.stat().st_size
+    for _ in range(10):
         size = daemon.infer("m", {"row": np.ones((1, 1024), np.float32)}, scope="s")["size"]
-    assert size.tolist() == [25_201, 1024]
-    # Copying or comparing 100 MB on each step would take several seconds of CPU on any machine.
-    assert metric(daemon, "process_cpu_seconds_total") - before < 1
+    assert size.tolist() == [511, 1024]
+    assert 0 < log.stat().st_size - before < 10 * 50_000
 
 
 @pytest.mark.parametrize(("count", "steps"), [(8, 4), pytest.param(200, 60, marks=pytest.mark.full)])
