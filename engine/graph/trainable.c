@@ -39,16 +39,23 @@ static bool is_normalised(const td_value *value, bool divides, int *budget) {
     return false;
 }
 
-static bool is_parameter(const td_op *op, td_values inputs, size_t input) {
-    bool adds = strcmp(op->name, "Add") == 0, multiplies = strcmp(op->name, "Mul") == 0;
-    if (!adds && !multiplies) return input < sizeof op->parameters * CHAR_BIT && op->parameters >> input & 1;
-    /* The tests of rank leave out the statistics of a spelt-out batch normalisation, as in variance + epsilon. */
-    const td_value *other = inputs.items[1 - input];
-    int rank = other->type.shape.rank;
-    return adds ? rank != 0 : rank != 0 && rank != 1 && is_normalised(other, false, &(int){NORM_SEARCH});
+/* `factor` multiplies activations. A spelt-out batch normalisation has made it of its scale and an inverse root. */
+static void mark_scale(const td_value *factor, const td_value *activations) {
+    for (int views = 0; views < NORM_SEARCH && factor->node->op->flags & TD_OP_VIEW; views++)
+        factor = factor->node->in[0];
+    const td_node *node = factor->node;
+    bool is_product = factor->type.shape.rank == 1 && td_node_is(node, "Mul");
+    for (int i = 0; is_product && i < 2; i++)
+        if (is_normalised(node->in[i], false, &(int){NORM_SEARCH})) mark(node->in[1 - i], &(int){PARAMETER_SEARCH});
+    if (is_normalised(activations, false, &(int){NORM_SEARCH})) mark(factor, &(int){PARAMETER_SEARCH});
 }
 
 void td_mark_trainable(const td_op *op, td_values inputs) {
-    for (size_t i = 0; i < inputs.count; i++)
-        if (is_parameter(op, inputs, i)) mark(inputs.items[i], &(int){PARAMETER_SEARCH});
+    bool adds = strcmp(op->name, "Add") == 0, multiplies = strcmp(op->name, "Mul") == 0;
+    for (size_t i = 0; i < inputs.count && i < sizeof op->parameters * CHAR_BIT; i++) {
+        /* The tests of rank leave out a batch normalisation's statistics, as in variance + epsilon. */
+        int other_rank = adds || multiplies ? inputs.items[1 - i]->type.shape.rank : 0;
+        if (op->parameters >> i & 1 || (adds && other_rank != 0)) mark(inputs.items[i], &(int){PARAMETER_SEARCH});
+        if (multiplies && other_rank != 0 && other_rank != 1) mark_scale(inputs.items[i], inputs.items[1 - i]);
+    }
 }

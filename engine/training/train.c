@@ -177,12 +177,15 @@ bool td_train(td_job *job, const td_training *training, td_runner *runner, td_ru
     t.room.context.deadline = run->deadline;
     t.room.context.cancelled = run->cancelled;
     t.room.context.memory_limit = run->memory_limit ? run->memory_limit : TD_DEFAULT_RUN_MEMORY;
+    td_claim claim = {run->budget};
+    if (run->budget) t.room.context.claim = &claim;
     bool ok = prepare(&t, err);
     for (size_t step = 0; ok && step < training->steps; step++) ok = take_step(&t, runner, step, err);
     ok = ok && save(&t, run, err);
     for (size_t i = 0; t.trainees && i < t.recipe->count; i++) td_trainee_free(&t.trainees[i]);
     if (t.assigned) td_tensors_release(t.assigned, job->model->variables.count);
     td_tensor_release(&t.room.scratch);
+    if (claim.bytes) claim.budget->claimed -= claim.bytes;
     td_plan_release(t.plan);
     td_arena_free(&t.arena);
     return ok;

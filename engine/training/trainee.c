@@ -135,6 +135,8 @@ static bool make_writable(td_trainee *t, int part, td_tensor *old, td_context *c
     td_tensor *own = &t->parts[part], fresh = {t->parts->dtype, t->parts->shape};
     if (td_storage_unique(own->storage)) return true;
     if (!td_context_allocate(context, &fresh, err)) return false;
+    if (!t->counted[part]) context->memory_used += td_tensor_bytes(&fresh);
+    t->counted[part] = true;
     if (!own->dtype) memset(fresh.data, 0, td_tensor_bytes(&fresh));
     *old = *own;
     *own = fresh;

@@ -14,6 +14,7 @@ typedef struct {
     int moments;
     int64_t steps;                     /* that Adam has taken on it in this scope */
     td_tensor parts[TD_DESCENT_PARTS]; /* owned; a moment is "none" while it is all zeros */
+    bool counted[TD_DESCENT_PARTS];    /* against the call's memory */
 
     /* For TD_GRADIENT_ROWS. */
     size_t *places;          /* by row: 1 + its position in the arrays below, or 0 */

@@ -10,6 +10,7 @@ import pytest
 from tests.support import oracle, zoo
 from tests.support.graphs import graph, node
 from tests.support.training import gradients, labelled, new_scope, train, variable
+from tests.support.zoo.tensorflow_models import export
 from tests.support.zoo.text import INPUTS, sentences
 
 pytestmark = pytest.mark.full
@@ -193,6 +194,42 @@ def test_gradients_and_fifty_steps_match_tensorflow_on_a_dynamic_rnn(daemon, fun
             oracle.assert_close(
                 variable(daemon, scope, f"rnn/{name}") - start[name], expected - start[name], 1e-4, name
             )
+
+
+def test_a_keras_saved_model_has_the_variables_and_gradients_that_keras_gives_it(serve, tmp_path):
+    import keras
+    import tensorflow as tf
+
+    keras.utils.set_random_seed(0)
+    layers, ids = keras.layers, np.array([[3, 1, 4, 1, 5, 9], [2, 6, 5, 0, 0, 0]], np.int32)
+    network = keras.Sequential(
+        [
+            keras.Input((6,), dtype="int32"),
+            layers.Embedding(10, 8, mask_zero=True, embeddings_initializer="he_normal"),
+            layers.Bidirectional(layers.LSTM(4, return_sequences=True)),
+            layers.GRU(6, return_sequences=True),
+            layers.LayerNormalization(),
+            layers.Reshape((3, 2, 6)),
+            layers.SeparableConv2D(5, 2, padding="same", activation="gelu"),
+            layers.BatchNormalization(),
+            layers.GlobalMaxPooling2D(),
+            layers.Dense(3, activation="softmax"),
+        ]
+    )
+    export(network, tmp_path / "keras", "ids", (None, 6), "int32")
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(keras.losses.sparse_categorical_crossentropy(np.array([2, 0]), network(ids)))
+    slopes = tape.gradient(loss, network.trainable_variables)
+    daemon = serve(tmp_path / "keras")
+    scope, optimizer = new_scope(daemon), {"kind": "sgd", "learning_rate": 1}
+    reply = train(daemon, "keras", scope, {"ids": ids}, labelled("cross_entropy", [2, 0]), optimizer=optimizer)
+    assert reply["loss"] == pytest.approx(float(loss), 1e-5)
+    names = [f"keras/{weight.path}" for weight in network.trainable_variables]
+    assert set(daemon.call("GET", f"/api/v1/scopes/{scope}")["variables"]) == set(names)
+    for name, weight, slope in zip(names, network.trainable_variables, slopes, strict=True):
+        oracle.assert_close(
+            weight.numpy() - variable(daemon, scope, name), tf.convert_to_tensor(slope).numpy(), 1e-3, name
+        )
 
 
 def test_a_json_graph_learns_digits_from_glorot_initialisation(daemon):

@@ -273,17 +273,18 @@ def test_a_refused_call_names_the_cause_and_changes_nothing(daemon, scope, field
 
 def test_the_parameters_of_spelt_out_norms_are_trainable_and_statistics_and_masks_are_not(daemon):
     lines = """ReduceMean x>mean, Sub x mean>d, Mul d d>dd, ReduceMean dd>var, Add var eps>ve, Sqrt ve>sd, Div d sd>n,
-        Mul n gamma>g, Add g beta>a, Add variance eps>ve2, Sqrt ve2>sd2, Reciprocal sd2>inverse, Mul a inverse>b,
+        Mul n gamma>g, Add g beta>a, Add variance eps>ve2, Sqrt ve2>sd2, Reciprocal sd2>r,
+        Mul r scale>inverse, Mul a inverse>b,
         Mul average inverse>offset, Sub shift offset>c, Add b c>e, Add e mask>f, MatMul f w>h, Mul h units>y"""
     steps = [(*line.split(">")[0].split(), line.split(">")[1]) for line in lines.split(",")]
     nodes = [helper.make_node(op, inputs, [output]) for op, *inputs, output in steps]
     nodes.append(helper.make_node("Constant", [], ["mask"], value=numpy_helper.from_array(B)))
-    weights = dict.fromkeys(["gamma", "beta", "variance", "average", "shift", "units"], B) | {
+    weights = dict.fromkeys(["gamma", "beta", "variance", "average", "shift", "scale", "units"], B) | {
         "w": np.eye(3),
         "eps": 1e-5,
     }
     daemon.upload("norms", oracle.make_model(nodes, {"x": SHARES}, ["y"], weights))
-    assert gradients(daemon, "norms", {"x": SHARES}).keys() == {"gamma", "beta", "shift", "w"}
+    assert gradients(daemon, "norms", {"x": SHARES}).keys() == {"gamma", "beta", "scale", "shift", "w"}
 
 
 def test_a_glob_finds_the_weights_that_pytorch_exported_without_names(daemon):
@@ -298,6 +299,15 @@ def test_a_glob_finds_the_weights_that_pytorch_exported_without_names(daemon):
         scope = new_scope(daemon, durable=False)
         train(daemon, "net", scope, {"x": X}, "y", variables=[glob], optimizer="sgd")
         assert set(daemon.call("GET", f"/api/v1/scopes/{scope}")["variables"]) == {f"net/{name}" for name in expected}
+
+
+def test_the_new_weights_and_moments_count_against_the_memory_of_a_run(serve, tmp_path):
+    daemon = serve(tmp_path, "--run-memory", 2_500_000)
+    daemon.upload("mlp", perceptron(512, 512))
+    scope, feeds = new_scope(daemon, durable=False), {"x": np.ones((1, 512), np.float32)}
+    train(daemon, "mlp", scope, feeds, "y", optimizer={"kind": "sgd", "momentum": 0.9}, steps=3)
+    with pytest.raises(ServerError, match=r"^413 .*memory limit"):
+        train(daemon, "mlp", scope, feeds, "y", optimizer="adam")
 
 
 def test_training_needs_a_scope(daemon, scope):
