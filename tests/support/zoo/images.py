@@ -53,3 +53,23 @@ def resnet50(target: Path) -> None:
 @zoo.model("mobilenetv2", image)
 def mobilenetv2(target: Path) -> None:
     export_classifier(untrained("mobilenet_v2"), target)
+
+
+@zoo.model("resnet18", image)
+def resnet18(target: Path) -> None:
+    import timm
+
+    export_classifier(timm.create_model("resnet18.a1_in1k", pretrained=True), target)
+
+
+def add_untrained(name: str, architecture: str) -> None:
+    zoo.model(name, image)(lambda target: export_classifier(untrained(architecture), target))
+
+
+add_untrained("densenet121", "densenet121")
+add_untrained("efficientnet-b0", "efficientnet_b0")
+add_untrained("googlenet", "googlenet")
+add_untrained("mobilenetv3", "mobilenet_v3_large")
+add_untrained("regnet-y", "regnet_y_800mf")
+add_untrained("shufflenetv2", "shufflenet_v2_x1_0")
+add_untrained("squeezenet", "squeezenet1_1")
