@@ -1,26 +1,53 @@
 /* Packs a convolution's weights and picks its method.
  *
- * Depthwise weights are [taps][channels]. Others are a packed matrix of [taps * input channels][output channels] for
- * each group, followed by the Winograd weights if there are any. */
+ * Depthwise weights are [taps][channels]. Others start with a header. Then comes a packed matrix of
+ * [taps * input channels][output channels] for each bundle of groups, and then the Winograd weights if there are any.
+ */
 #include "engine/kernels/convolution_methods.h"
 
 #include <math.h>
+#include <string.h>
+
+/* The header's first float is 1 if every weight is finite. */
+enum { HEADER_FLOATS = TD_ALIGNMENT / sizeof(float) };
 
 static size_t group_depth(const td_filter *filter) { return filter->taps * (filter->input_channels / filter->groups); }
 
-static size_t group_floats(const td_kernels *kernels, const td_filter *filter) {
-    return td_gemm_packed_columns(kernels, filter->output_channels / filter->groups) * group_depth(filter);
+/* Groups with few channels lie side by side in one panel, each in whole vectors. */
+typedef struct {
+    size_t groups, group_columns, floats;
+} bundle;
+
+static bundle bundle_of(const td_kernels *kernels, const td_filter *filter) {
+    size_t columns = td_round_up(filter->output_channels / filter->groups, kernels->lanes), depth = group_depth(filter);
+    return (bundle){TD_MAX(kernels->gemm->panel_columns / columns, 1), columns,
+                    td_gemm_packed_columns(kernels, columns) *
+                        (filter->narrow ? kernels->gemm->narrow_column_floats(depth) : depth)};
+}
+
+static size_t winograd_offset(const td_kernels *kernels, const td_filter *filter) {
+    bundle each = bundle_of(kernels, filter);
+    return HEADER_FLOATS + td_divide_up(filter->groups, each.groups) * each.floats;
+}
+
+bool td_narrow_pays(const td_kernels *kernels, const td_filter *filter) {
+    return filter->groups == 1 && !filter->winograd && filter->output_channels >= 96 && filter->input_channels >= 64 &&
+           kernels->gemm->can_narrow();
 }
 
 size_t td_filter_packed_floats(const td_kernels *kernels, const td_filter *filter) {
     if (td_filter_is_depthwise(filter)) return filter->taps * filter->groups;
-    return filter->groups * group_floats(kernels, filter) + td_winograd_packed_floats(kernels, filter);
+    return winograd_offset(kernels, filter) + td_winograd_packed_floats(kernels, filter);
+}
+
+/* A narrow matrix is balanced across all its columns, so it is packed in one piece. */
+static size_t columns_packed_together(const td_kernels *kernels, const td_filter *filter) {
+    return filter->narrow ? filter->output_channels : kernels->gemm->panel_columns;
 }
 
 size_t td_filter_pack_scratch(const td_kernels *kernels, const td_filter *filter) {
-    size_t side = filter->winograd_tile + 2;
-    size_t depth = filter->winograd_tile ? side * side * filter->input_channels : group_depth(filter);
-    return depth * kernels->gemm->panel_columns * sizeof(float);
+    size_t depth = filter->winograd ? TD_WINOGRAD_PIXELS * filter->input_channels : group_depth(filter);
+    return depth * columns_packed_together(kernels, filter) * sizeof(float);
 }
 
 static void transpose(float *to, const float *from, size_t rows, size_t columns) {
@@ -28,14 +55,22 @@ static void transpose(float *to, const float *from, size_t rows, size_t columns)
         for (size_t row = 0; row < rows; row++) *to++ = from[row * columns + column];
 }
 
-static void pack_group(const td_kernels *kernels, const td_filter *filter, float *packed, const float *weights,
-                       float *scratch) {
-    size_t depth = group_depth(filter), columns = filter->output_channels / filter->groups;
+static void pack_bundle(const td_kernels *kernels, const td_filter *filter, float *packed, const float *weights,
+                        size_t groups, float *scratch) {
+    size_t depth = group_depth(filter), channels = filter->output_channels / filter->groups;
+    size_t spacing = bundle_of(kernels, filter).group_columns, columns = (groups - 1) * spacing + channels;
     for (size_t column = 0, count; column < columns; column += count) {
-        count = TD_MIN(kernels->gemm->panel_columns, columns - column);
-        for (size_t j = 0; j < count; j++)
-            transpose(scratch + j * depth, weights + (column + j) * depth, depth / filter->taps, filter->taps);
-        kernels->gemm->pack(packed + column * depth, (td_matrix){scratch, 1, depth}, depth, count);
+        count = TD_MIN(columns_packed_together(kernels, filter), columns - column);
+        for (size_t j = 0; j < count; j++) {
+            size_t group = (column + j) / spacing, channel = (column + j) % spacing;
+            if (channel < channels)
+                transpose(scratch + j * depth, weights + (group * channels + channel) * depth, depth / filter->taps,
+                          filter->taps);
+            else
+                memset(scratch + j * depth, 0, depth * sizeof(float));
+        }
+        (filter->narrow ? kernels->gemm->pack_narrow
+                        : kernels->gemm->pack)(packed + column * depth, (td_matrix){scratch, 1, depth}, depth, count);
     }
 }
 
@@ -46,9 +81,14 @@ void td_filter_pack(const td_kernels *kernels, const td_filter *filter, float *p
         return;
     }
     size_t group_weights = filter->output_channels / filter->groups * group_depth(filter);
-    for (size_t group = 0; group < filter->groups; group++, packed += group_floats(kernels, filter))
-        pack_group(kernels, filter, packed, weights + group * group_weights, scratch);
-    if (filter->winograd_tile) td_winograd_pack(kernels, filter, packed, weights, scratch);
+    memset(packed, 0, HEADER_FLOATS * sizeof(float));
+    packed[0] = td_all_finite(weights, filter->groups * group_weights);
+    bundle each = bundle_of(kernels, filter);
+    for (size_t group = 0; group < filter->groups; group += each.groups)
+        pack_bundle(kernels, filter, packed + HEADER_FLOATS + group / each.groups * each.floats,
+                    weights + group * group_weights, TD_MIN(each.groups, filter->groups - group), scratch);
+    if (filter->winograd)
+        td_winograd_pack(kernels, filter, packed + winograd_offset(kernels, filter), weights, scratch);
 }
 
 bool td_activation_bounds(const td_activation *activation, float *low, float *high) {
@@ -63,10 +103,14 @@ td_gemm td_convolution_product(const td_kernels *kernels, const td_convolution *
     const td_filter *filter = &convolution->filter;
     size_t columns = filter->output_channels / filter->groups;
     size_t offset = pixel * filter->output_channels + group * columns;
+    bundle each = bundle_of(kernels, filter);
     return (td_gemm){.rows = pixels,
                      .columns = columns,
                      .depth = group_depth(filter),
-                     .packed_b = convolution->packed + group * group_floats(kernels, filter),
+                     .packed_b = convolution->packed + HEADER_FLOATS + group / each.groups * each.floats +
+                                 group % each.groups * each.group_columns,
+                     .narrow = filter->narrow ? kernels->gemm->narrow_column_floats(group_depth(filter)) : 0,
+                     .finite_b = convolution->packed[0] != 0,
                      .c = convolution->y + offset,
                      .c_stride = filter->output_channels,
                      .epilogue = {.bias = convolution->bias ? convolution->bias + group * columns : NULL,
@@ -95,12 +139,12 @@ size_t td_convolution_scratch(const td_kernels *kernels, const td_convolution *c
 }
 
 void td_convolution_run(const td_kernels *kernels, td_team *team, const td_convolution *convolution, void *scratch) {
-    const float *winograd_weights = convolution->packed;
-    if (convolution->filter.winograd_tile) winograd_weights += group_floats(kernels, &convolution->filter);
     if (is_pointwise(convolution))
         run_pointwise(kernels, team, convolution);
     else if (td_filter_is_depthwise(&convolution->filter))
         td_depthwise_run(kernels, team, convolution, scratch);
-    else if (!td_winograd_suits(convolution) || !td_winograd_run(kernels, team, convolution, winograd_weights, scratch))
+    else if (!td_winograd_suits(convolution) ||
+             !td_winograd_run(kernels, team, convolution,
+                              convolution->packed + winograd_offset(kernels, &convolution->filter), scratch))
         td_indirect_run(kernels, team, convolution, scratch);
 }

@@ -10,15 +10,15 @@
 typedef struct {
     size_t groups, input_channels, output_channels; /* the channels of all groups together; none is zero */
     size_t taps;
-    /* 2 or 4 adds the weights for Winograd's method with output tiles of that side, and needs a 3x3 window of stride
-     * and dilation 1, one group, and at least TD_WINOGRAD_CHANNELS on both sides. Otherwise 0. */
-    size_t winograd_tile;
+    bool winograd; /* it has the weights for Winograd's method too: see td_winograd_pays */
+    bool narrow;   /* its product is the narrow one of gemm.h: see td_narrow_pays */
 } td_filter;
 
-enum { TD_WINOGRAD_CHANNELS = 16 };
+enum { TD_WINOGRAD_CHANNELS = 16 }; /* the fewest on either side */
 
-/* The best `winograd_tile` for such a filter on images of `pixels`, which is 0 if it is not known. */
-size_t td_winograd_choose(size_t input_channels, size_t output_channels, size_t pixels);
+/* For a 3x3 window of stride and dilation 1, on images of `pixels`, which is 0 if it is not known. */
+bool td_winograd_pays(const td_filter *filter, size_t pixels);
+bool td_narrow_pays(const td_kernels *kernels, const td_filter *filter);
 
 static inline bool td_filter_is_depthwise(const td_filter *filter) {
     return filter->groups > 1 && filter->input_channels == filter->groups && filter->output_channels == filter->groups;

@@ -43,9 +43,16 @@ typedef struct {
     float *y;
 } td_depthwise_line;
 
-/* One tile of Winograd's method. Its (side + 2)^2 transformed pixels are `stride` floats apart. */
+/* A tile of Winograd's method makes SIDE by SIDE outputs from SPAN by SPAN inputs. */
+enum {
+    TD_WINOGRAD_SIDE = 4,
+    TD_WINOGRAD_SPAN = TD_WINOGRAD_SIDE + 2,
+    TD_WINOGRAD_PIXELS = TD_WINOGRAD_SPAN * TD_WINOGRAD_SPAN
+};
+
+/* Its transformed pixels are `stride` floats apart. */
 typedef struct {
-    size_t side, channels, stride;
+    size_t channels, stride;
     float *transformed;
 } td_winograd_tile;
 
@@ -65,7 +72,7 @@ typedef struct td_convolution_kernels {
     bool (*winograd_output)(const td_winograd_tile *tile, const td_winograd_target *target);
 } td_convolution_kernels;
 
-/* The interpolation points of the larger tile are 0, infinity and plus and minus these two. They lose about a quarter
+/* The interpolation points are 0, infinity and plus and minus these two. They lose about a quarter
  * of the accuracy that the textbook's 1 and 2 do. */
 #define TD_WINOGRAD_NEAR 0.625f
 #define TD_WINOGRAD_FAR 1.5f

@@ -20,6 +20,17 @@ typedef struct {
     size_t part_rows, part_columns, parts_across;
 } partition;
 
+bool td_all_finite(const float *values, size_t count) {
+    /* Runs of a fixed length with no early exit, which the compiler makes vectors of. */
+    enum { RUN = 64 };
+    int spoiled = 0;
+    size_t at = 0;
+    for (; at + RUN <= count; at += RUN)
+        for (size_t i = 0; i < RUN; i++) spoiled |= values[at + i] * 0 != 0;
+    for (; at < count; at++) spoiled |= values[at] * 0 != 0;
+    return !spoiled;
+}
+
 size_t td_gemm_packed_columns(const td_kernels *kernels, size_t columns) {
     return td_divide_up(columns, kernels->gemm->panel_columns) * kernels->gemm->panel_columns;
 }

@@ -40,8 +40,9 @@ typedef struct {
     /* B is `b`, unless `packed_b` is set: the result of `pack` for this depth. */
     td_matrix b;
     const float *packed_b;
-    size_t narrow; /* 0, or narrow_column_floats(depth) if `packed_b` is the result of `pack_narrow` */
-    bool finite_b; /* `packed_b` holds no infinity or NaN, so a product with zero may be left out */
+    size_t narrow;    /* 0, or narrow_column_floats(depth) if `packed_b` is the result of `pack_narrow` */
+    bool b_continues; /* what follows `packed_b` in memory is needed next, and worth prefetching */
+    bool finite_b;    /* `packed_b` holds no infinity or NaN, so a product with zero may be left out */
 
     float *c;
     size_t c_stride;
@@ -70,6 +71,9 @@ typedef struct td_gemm_kernels {
 /* Whether B had better be left unpacked, with its columns contiguous: its one panel would be mostly padding. A row of C
  * then does not depend on the other rows either. */
 static inline bool td_gemm_is_slender(size_t depth, size_t columns) { return columns <= 12 && depth >= 256; }
+
+/* For `finite_b`. */
+bool td_all_finite(const float *values, size_t count);
 
 /* `columns` rounded up to whole panels. */
 size_t td_gemm_packed_columns(const td_kernels *kernels, size_t columns);

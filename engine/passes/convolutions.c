@@ -14,30 +14,12 @@ static bool all_are(td_int_list list, int64_t wanted) {
     return true;
 }
 
-static bool ints_are(td_attrs attrs, const char *name, int64_t wanted) {
-    const td_attr *attr = td_attrs_find(attrs, name);
-    return !attr || all_are(attr->ints, wanted);
-}
-
-static int64_t groups_of(td_attrs attrs) {
-    const td_attr *group = td_attrs_find(attrs, "group");
-    return group ? group->integer : 1;
-}
-
 td_value *td_emit_packed_conv(td_graph *graph, td_value *x, td_value *weights, td_value *bias, td_attrs attrs) {
     if (!x || !weights) return NULL;
     const td_shape *shape = &weights->type.shape;
-    int64_t groups = groups_of(attrs);
-    size_t tile = 0;
-    if (weights->invariant && groups == 1 && shape->rank == 4 && shape->dims[2] == 3 && shape->dims[3] == 3 &&
-        ints_are(attrs, "strides", 1) && ints_are(attrs, "dilations", 1)) {
-        int64_t pixels = x->type.shape.rank == 4 ? td_shape_product(&x->type.shape, 1, 3) : TD_OPEN;
-        tile = td_winograd_choose((size_t)shape->dims[1], (size_t)shape->dims[0], pixels < 0 ? 0 : (size_t)pixels);
-    }
-    td_attr winograd = td_int("winograd_tile", (int64_t)tile);
-    td_value *packed = td_emit(graph, "PackFilter", TD_IN(weights), TD_WITH(td_int("group", groups), winograd));
-    attrs =
-        td_attrs_changed(graph, attrs, TD_WITH(td_ints("weight_shape", shape->dims, (size_t)shape->rank), winograd));
+    const td_attr *group = td_attrs_find(attrs, "group");
+    td_value *packed = td_emit(graph, "PackFilter", TD_IN(weights), TD_WITH(group ? *group : (td_attr){0}));
+    attrs = td_attrs_changed(graph, attrs, TD_WITH(td_ints("weight_shape", shape->dims, (size_t)shape->rank)));
     return td_emit(graph, "PackedConv", TD_IN(x, packed, bias), attrs);
 }
 
@@ -150,6 +132,24 @@ static td_value *absorb(td_node *node, void *context) {
     return absorbed;
 }
 
+/* The faster methods take long to pack for, so they are only for weights that do not change. */
+static td_value *choose_method(td_node *node, void *context) {
+    const td_pass_options *options = context;
+    td_node *pack = td_node_is(node, "PackedConv") ? td_made_by(node->in[TD_CONV_PACKED], "PackFilter") : NULL;
+    if (!pack || !pack->out->invariant) return NULL;
+    const td_sliding_attrs *attrs = node->attrs;
+    const td_shape *weights = &pack->in[0]->type.shape, *y = &node->out->type.shape;
+    td_filter filter = td_filter_of(weights, attrs->group);
+    int64_t pixels = y->rank == 4 ? td_shape_product(y, 1, 3) : TD_OPEN;
+    filter.winograd = weights->rank == 4 && all_are((td_int_list){weights->dims + 2, 2}, 3) &&
+                      all_are(attrs->strides, 1) && all_are(attrs->dilations, 1) &&
+                      td_winograd_pays(&filter, pixels < 0 ? 0 : (size_t)pixels);
+    filter.narrow = options->bf16 && td_narrow_pays(td_kernels_get(), &filter);
+    if (!filter.winograd && !filter.narrow) return NULL;
+    td_attrs method = TD_WITH(td_int("winograd", filter.winograd), td_int("narrow", filter.narrow));
+    return with_input(node, TD_CONV_PACKED, td_emit_changed(pack, td_node_inputs(pack), method), method);
+}
+
 static bool is_pointwise(const td_node *conv) {
     const td_packed_conv_attrs *attrs = conv->attrs;
     td_int_list weights = attrs->weight_shape;
@@ -185,15 +185,17 @@ static td_value *join_neighbours(td_node *node, void *context) {
     in[TD_CONV_X] = before->in[TD_CONV_X];
     in[TD_CONV_RESIDUAL] = node->in[TD_CONV_RESIDUAL];
     memcpy(in + (expands ? TD_CONV_EXPAND : TD_CONV_PROJECT), pointwise->in + TD_CONV_PACKED, 2 * sizeof *in);
-    td_attrs changes =
-        expands ? TD_WITH(td_int("expand_channels", channels[1]), activation_as("expand_activation", before))
-                : TD_WITH(td_int("project_channels", channels[0]), activation_as("project_activation", node));
+    td_attrs changes = expands
+                           ? TD_WITH(td_int("expand_channels", channels[1]), activation_as("expand_activation", before),
+                                     td_int("expand_narrow", attrs_of(before)->narrow))
+                           : TD_WITH(td_int("project_channels", channels[0]), activation_as("project_activation", node),
+                                     td_int("project_narrow", attrs_of(node)->narrow));
     return td_emit(node->graph, "SeparableConv", (td_values){in, TD_COUNT_OF(in)},
                    td_attrs_changed(node->graph, middle->given, changes));
 }
 
 void td_pass_convolutions(td_graph *graph, const td_pass_options *options) {
-    (void)options;
     td_graph_rewrite(graph, absorb, NULL);
+    td_graph_rewrite(graph, choose_method, (void *)options);
     td_graph_rewrite(graph, join_neighbours, NULL);
 }

@@ -40,9 +40,10 @@ static void select_packed_b(gemm_strip *strip, const td_gemm *gemm, size_t k, si
     strip->b_row_stride = PANEL_COLUMNS;
     strip->b_panel_stride = PANEL_COLUMNS * gemm->depth;
     bool last_panel = column + PANEL_COLUMNS >= gemm->columns;
-    size_t upcoming_depth = last_panel ? TD_MIN(depth, gemm->depth - k - depth) : depth;
+    bool adjacent = !last_panel || (gemm->b_continues && depth == gemm->depth);
+    size_t upcoming_depth = adjacent ? depth : TD_MIN(depth, gemm->depth - k - depth);
     strip->upcoming =
-        (const char *)(last_panel ? gemm->packed_b + (k + depth) * PANEL_COLUMNS : strip->b + strip->b_panel_stride);
+        (const char *)(adjacent ? strip->b + strip->b_panel_stride : gemm->packed_b + (k + depth) * PANEL_COLUMNS);
     strip->upcoming_bytes = upcoming_depth * PANEL_COLUMNS * sizeof(float);
 }
 
@@ -110,7 +111,9 @@ static void run_strips(gemm_strip *strip, const td_gemm *gemm, size_t k, size_t 
         if (gemm->packed_b || select_plain_b(strip, gemm, k, depth, column)) {
             bool wide = gemm->rows <= WIDE_ROWS && left >= WIDE_VECTORS(gemm->rows) * TD_LANES;
             if (wide) strip->columns = WIDE_VECTORS(gemm->rows) * TD_LANES;
-            if (!wide)
+            if (strip->live)
+                TD_KERNEL(gemm_skipping_strip)(strip);
+            else if (!wide)
                 TD_KERNEL(gemm_tall_strip)(strip);
             else if (term_count < depth)
                 TD_KERNEL(gemm_sparse_strip)(strip, terms, term_count);
@@ -132,6 +135,14 @@ __attribute__((noinline)) static void run_strips_on_copy(gemm_strip *strip, cons
     strip->a.data = NULL;
 }
 
+__attribute__((noinline)) static void run_strips_skipping(gemm_strip *strip, const td_gemm *gemm, size_t k,
+                                                          size_t depth) {
+    gemm_live live;
+    if (TD_KERNEL(gemm_find_live)(&live, strip)) strip->live = &live;
+    run_strips(strip, gemm, k, depth);
+    strip->live = NULL;
+}
+
 static bool copies_a(const td_gemm *gemm) {
     return !gemm->a_pointers && gemm->a.row_stride == 1 && gemm->a.column_stride > PANEL_COLUMNS &&
            gemm->columns > PANEL_COLUMNS && gemm->rows >= TD_LANES;
@@ -142,7 +153,8 @@ static void run_row_block(const td_gemm *gemm) {
     gemm_start_strip(&strip, gemm);
     for (size_t k = 0, depth; k < gemm->depth; k += depth) {
         depth = select_a(&strip, gemm, k);
-        (copies_a(gemm) ? run_strips_on_copy : run_strips)(&strip, gemm, k, depth);
+        bool may_skip = gemm->finite_b && gemm->rows >= TILE_ROWS && gemm->columns >= 2 * TD_LANES;
+        (copies_a(gemm) ? run_strips_on_copy : may_skip ? run_strips_skipping : run_strips)(&strip, gemm, k, depth);
     }
 }
 

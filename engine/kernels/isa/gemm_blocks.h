@@ -33,6 +33,7 @@ TD_INLINE void gemm_start_strip(gemm_strip *strip, const td_gemm *gemm) {
     bool is_clip = activation->kind == TD_ACTIVATION_CLIP;
     strip->rows = gemm->rows;
     strip->a_pointers = NULL;
+    strip->live = NULL;
     strip->upcoming_bytes = strip->upcoming_stride = 0;
     strip->c_stride = gemm->c_stride;
     strip->distant = gemm->rows * gemm->c_stride > BLOCK_FLOATS;

@@ -191,13 +191,14 @@ TD_INLINE void tile(size_t rows, size_t vectors, const gemm_strip *strip, size_t
     finish_tile(rows, vectors, sums, strip, row);
 }
 
-#define DEFINE_TILE(rows, vectors)                                                                                     \
-    static void tile_##rows(const gemm_strip *strip, size_t row, prefetcher *ahead) {                                  \
-        tile(rows, vectors, strip, row, ahead);                                                                        \
-    }
-EACH_HEIGHT(DEFINE_TILE, TILE_VECTORS)
+#if TD_REGISTERS == 32
+#define EACH_TILE(f) EACH_HEIGHT(f, 4)
+#else
+#define EACH_TILE(f) EACH_HEIGHT(f, 2)
+#endif
+EACH_TILE(DEFINE_TILE)
 
-static tile_function *const tiles[TILE_ROWS] = {tile_1, tile_2, tile_3, tile_4, tile_5, tile_6};
+static tile_function *const tiles[TILE_VECTORS][TILE_ROWS] = {EACH_TILE(LIST_TILE)};
 
 static void run_row_block(const td_gemm *gemm) {
     _Alignas(64) float words[BLOCK_ROWS * BLOCK_DEPTH / 2];
@@ -225,7 +226,7 @@ static void run_row_block(const td_gemm *gemm) {
                 (const char *)(last_panel ? first_block + layout.size : strip.column_scales + panel_floats);
             strip.upcoming_bytes = last_panel && last ? 0 : (layout.size - layout.scales) * sizeof(float);
             gemm_select_c(&strip, gemm, column, k == 0, last);
-            TD_KERNEL(gemm_run_tiles)(&strip, tiles);
+            TD_KERNEL(gemm_run_tiles)(&strip, tiles[TILE_VECTORS - 1]);
             if (last) gemm_activate(&strip, gemm);
         }
         first_block += layout.size;

@@ -30,6 +30,8 @@ TD_INLINE void accumulate(size_t rows, size_t vectors, tile_sums sums, const gem
     const char *upcoming = ahead->next;
     const size_t upcoming_step = ahead->step;
     size_t gap = ahead->gap;
+    /* A tile of one vector has no loads to spare. */
+    const size_t streams = vectors > TILE_VECTORS ? 0 : vectors == 1 ? 1 : PREFETCH_STREAMS;
     size_t tap = 0;
     do {
         const float *a[TILE_ROWS];
@@ -43,7 +45,7 @@ TD_INLINE void accumulate(size_t rows, size_t vectors, tile_sums sums, const gem
             /* Hiding it stops the compiler from spending a register on each of its multiples. */
             __asm__("" : "+r"(gap));
             TD_UNROLL
-            for (size_t stream = 0; vectors <= TILE_VECTORS && stream < PREFETCH_STREAMS; stream++)
+            for (size_t stream = 0; stream < streams; stream++)
                 __builtin_prefetch(upcoming + stream / 2 * 2 * gap + stream % 2 * gap, 0, 2);
             upcoming += upcoming_step;
             TD_UNROLL
@@ -98,3 +100,10 @@ TD_INLINE void finish_tile(size_t rows, size_t vectors, tile_sums sums, const ge
 }
 
 #define EACH_HEIGHT(f, vectors) f(1, vectors) f(2, vectors) f(3, vectors) f(4, vectors) f(5, vectors) f(6, vectors)
+
+/* For a source that has a `tile` of these arguments. */
+#define DEFINE_TILE(rows, vectors)                                                                                     \
+    static void tile_##rows##x##vectors(const gemm_strip *strip, size_t row, prefetcher *ahead) {                      \
+        tile(rows, vectors, strip, row, ahead);                                                                        \
+    }
+#define LIST_TILE(rows, vectors) [(vectors)-1][(rows)-1] = tile_##rows##x##vectors,

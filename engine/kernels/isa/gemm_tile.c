@@ -26,13 +26,8 @@ TD_INLINE void tile(size_t rows, size_t vectors, const gemm_strip *strip, size_t
 #define EACH_TILE(f) EACH_HEIGHT(f, 1) EACH_HEIGHT(f, 2)
 #endif
 
-#define DEFINE_TILE(rows, vectors)                                                                                     \
-    static void tile_##rows##x##vectors(const gemm_strip *strip, size_t row, prefetcher *ahead) {                      \
-        tile(rows, vectors, strip, row, ahead);                                                                        \
-    }
 EACH_TILE(DEFINE_TILE)
 
-#define LIST_TILE(rows, vectors) [(vectors)-1][(rows)-1] = tile_##rows##x##vectors,
 static tile_function *const tiles[TILE_VECTORS][TILE_ROWS] = {EACH_TILE(LIST_TILE)};
 
 /* Rows of C lie too far apart for the hardware to see them coming. */
@@ -46,10 +41,10 @@ TD_INLINE void prefetch_rows(const float *matrix, size_t stride, size_t row, siz
 
 static prefetcher start_prefetching(const gemm_strip *strip) {
     /* Several streams pay only while the product waits on memory. */
-    enum { MOST_WAITING_TILES = 8 };
+    enum { MOST_WAITING_TILES = 9 };
     if (strip->upcoming_stride) return (prefetcher){strip->upcoming, strip->upcoming_stride, CACHE_LINE};
     size_t tile_count = (strip->rows + TILE_ROWS - 1) / TILE_ROWS;
-    size_t steps = tile_count * strip->taps * (strip->tap_depth / 2);
+    size_t steps = strip->live ? strip->live->count : tile_count * strip->taps * (strip->tap_depth / 2);
     if (!strip->upcoming_bytes || !steps) return (prefetcher){(const char *)strip->b, 0, 0};
     if (tile_count > MOST_WAITING_TILES)
         return (prefetcher){strip->upcoming, td_divide_up(strip->upcoming_bytes, steps), CACHE_LINE};
@@ -60,9 +55,7 @@ static prefetcher start_prefetching(const gemm_strip *strip) {
 void TD_KERNEL(gemm_run_tiles)(const gemm_strip *strip, tile_function *const by_height[TILE_ROWS]) {
     prefetcher ahead = start_prefetching(strip);
     for (size_t row = 0, height; row < strip->rows; row += height) {
-        /* The last two tiles share their rows evenly: a tile of one or two rows would wait on its own sums. */
-        size_t left = strip->rows - row;
-        height = left <= TILE_ROWS ? left : left < 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
+        height = gemm_tile_height(strip->rows - row);
         if (strip->distant) {
             prefetch_rows(strip->c, strip->c_stride, row, row + height);
             if (strip->addend && strip->addend != strip->c)

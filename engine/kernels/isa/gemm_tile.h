@@ -17,6 +17,15 @@ extern const td_movement_kernels TD_KERNEL(movement);
 #define WIDE_ROWS ((size_t)2)
 #define DOT_ROWS ((size_t)48)
 
+enum { LIVE_ROWS = 1024 };
+
+/* The steps of one block of the depth at which each tile of a strip has something to multiply. */
+typedef struct {
+    size_t count;
+    uint16_t starts[LIVE_ROWS]; /* in `steps`, by a tile's first row */
+    uint16_t steps[14 * 1024];
+} gemm_live;
+
 /* Some rows of A times some columns of B, over one block of the depth. */
 typedef struct {
     size_t rows, columns;
@@ -25,6 +34,7 @@ typedef struct {
     td_matrix a;
     const float *const *a_pointers; /* in place of `a` if set */
     size_t pointers_per_row, pointer_offset;
+    const gemm_live *live; /* NULL if every step counts */
 
     const float *b; /* readable in whole vectors */
     size_t b_row_stride, b_panel_stride;
@@ -58,10 +68,20 @@ typedef struct {
 
 typedef void tile_function(const gemm_strip *strip, size_t row, prefetcher *ahead);
 
+/* The last two tiles share their rows evenly: a tile of one or two rows would wait on its own sums. */
+static inline size_t gemm_tile_height(size_t left) {
+    return left <= TILE_ROWS ? left : left < 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
+}
+
 void TD_KERNEL(gemm_run_tiles)(const gemm_strip *strip, tile_function *const by_height[TILE_ROWS]);
 
 /* Any number of rows by at most one panel. */
 void TD_KERNEL(gemm_tall_strip)(const gemm_strip *strip);
+
+/* False if too few of the strip's steps could be left out. */
+bool TD_KERNEL(gemm_find_live)(gemm_live *live, const gemm_strip *strip);
+/* As a tall strip, with `live` set and a packed B. */
+void TD_KERNEL(gemm_skipping_strip)(const gemm_strip *strip);
 
 /* At most WIDE_ROWS rows by exactly WIDE_VECTORS(rows) vectors. */
 void TD_KERNEL(gemm_wide_strip)(const gemm_strip *strip);

@@ -22,9 +22,9 @@ static bool pack_shape(td_infer *c, td_error *err) {
     const td_shape *weights = &c->in[0]->shape;
     if (!c->concrete) return td_fail(err, TD_INTERNAL, "the shape of the weights is open");
     td_filter *filter = c->state;
-    size_t groups = (size_t)attrs->sliding.group;
-    *filter = (td_filter){groups, (size_t)weights->dims[1] * groups, (size_t)weights->dims[0],
-                          td_shape_span(weights, 2, weights->rank), (size_t)attrs->winograd_tile};
+    *filter = td_filter_of(weights, attrs->sliding.group);
+    filter->winograd = attrs->winograd;
+    filter->narrow = attrs->narrow;
     c->out[0].shape = TD_SHAPE((int64_t)td_filter_packed_floats(td_kernels_get(), filter));
     c->scratch = td_filter_pack_scratch(td_kernels_get(), filter);
     return true;
@@ -44,8 +44,8 @@ typedef struct {
     size_t part_images;
 } conv_state;
 
-static td_convolution pointwise(int64_t inputs, int64_t outputs, td_float_list activation) {
-    return (td_convolution){.filter = {1, (size_t)inputs, (size_t)outputs, .taps = 1},
+static td_convolution pointwise(int64_t inputs, int64_t outputs, bool narrow, td_float_list activation) {
+    return (td_convolution){.filter = {1, (size_t)inputs, (size_t)outputs, .taps = 1, .narrow = narrow},
                             .activation = td_activation_from_attr(activation)};
 }
 
@@ -65,16 +65,19 @@ static bool infer_stages(td_infer *c, conv_state *state, td_error *err) {
         if (td_dim_clash(x.dims[x.rank - 1], attrs->expand_channels))
             return td_fail(err, TD_INVALID, "the input has %" PRId64 " channels, but the weights take %" PRId64,
                            x.dims[x.rank - 1], attrs->expand_channels);
-        stages->expand = pointwise(attrs->expand_channels, weights.dims[0], attrs->expand_activation);
+        stages->expand =
+            pointwise(attrs->expand_channels, weights.dims[0], attrs->expand_narrow, attrs->expand_activation);
         x.dims[x.rank - 1] = weights.dims[0];
     }
     if (!td_convolution_infer(&attrs->sliding, false, &x, &weights, c->in[TD_CONV_BIAS], &stages->depthwise,
                               &state->sums, err))
         return false;
-    stages->depthwise.filter.winograd_tile = (size_t)attrs->winograd_tile;
+    stages->depthwise.filter.winograd = attrs->winograd;
+    stages->depthwise.filter.narrow = attrs->narrow;
     stages->depthwise.activation = td_activation_from_attr(attrs->activation);
     if (attrs->project_channels) {
-        stages->project = pointwise(weights.dims[0], attrs->project_channels, attrs->project_activation);
+        stages->project =
+            pointwise(weights.dims[0], attrs->project_channels, attrs->project_narrow, attrs->project_activation);
         state->sums.dims[x.rank - 1] = attrs->project_channels;
     }
     return true;
@@ -164,16 +167,20 @@ static bool conv_batch(const td_node *node, int input, int axis) {
 
 #define FIELD(field, kind) TD_FIELD(td_packed_conv_attrs, field, kind)
 
-static const td_field pack_fields[] = {{TD_SLIDING_FIELD(group, INT), .integer = 1}, {FIELD(winograd_tile, INT)}};
+static const td_field pack_fields[] = {
+    {TD_SLIDING_FIELD(group, INT), .integer = 1}, {FIELD(winograd, INT)}, {FIELD(narrow, INT)}};
 static const td_field conv_fields[] = {
     TD_CONVOLUTION_FIELDS,
     {TD_SLIDING_FIELD(channels_last, INT), .integer = 1},
     {FIELD(weight_shape, INTS), .required = true},
-    {FIELD(winograd_tile, INT)},
+    {FIELD(winograd, INT)},
+    {FIELD(narrow, INT)},
     {FIELD(activation, FLOATS)},
     {FIELD(expand_channels, INT)},
+    {FIELD(expand_narrow, INT)},
     {FIELD(expand_activation, FLOATS)},
     {FIELD(project_channels, INT)},
+    {FIELD(project_narrow, INT)},
     {FIELD(project_activation, FLOATS)},
 };
 

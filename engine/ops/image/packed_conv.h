@@ -24,7 +24,7 @@ enum {
 typedef struct {
     td_sliding_attrs sliding;
     td_int_list weight_shape;
-    int64_t winograd_tile;
+    int64_t winograd, narrow, expand_narrow, project_narrow;         /* as in td_filter */
     int64_t expand_channels, project_channels;                       /* that the one takes, and the other makes */
     td_float_list activation, expand_activation, project_activation; /* kind, alpha and beta; or nothing */
 } td_packed_conv_attrs;

@@ -166,6 +166,11 @@ td_shape td_shape_of_list(td_int_list list) {
     return shape;
 }
 
+td_filter td_filter_of(const td_shape *weights, int64_t groups) {
+    return (td_filter){(size_t)groups, (size_t)(weights->dims[1] * groups), (size_t)weights->dims[0],
+                       td_shape_span(weights, 2, weights->rank)};
+}
+
 bool td_convolution_infer(const td_sliding_attrs *attrs, bool transposed, const td_shape *x, const td_shape *weights,
                           const td_tensor *bias, td_convolution *convolution, td_shape *y, td_error *err) {
     td_images images, filters;

@@ -51,6 +51,9 @@ td_shape td_window_input_size(const td_window *window, int rank);
 td_shape td_window_output_size(const td_window *window, int rank);
 td_shape td_shape_of_list(td_int_list list);
 
+/* For weights of a concrete shape, as below. */
+td_filter td_filter_of(const td_shape *weights, int64_t groups);
+
 /* Checks a convolution of `x` by weights of shape [output channels, input channels of a group, kernel...] and a bias,
  * which may be NULL. It sets the geometry in `convolution`, which has meaning once the shapes are concrete, and the
  * result's shape in `y`. If `transposed`, the geometry is that of the convolution that takes `y` to `x`. */

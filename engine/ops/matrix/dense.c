@@ -5,8 +5,6 @@
 #include "engine/ops/elementwise/elementwise.h"
 #include "engine/ops/matrix/multiply.h"
 
-#include <math.h>
-
 typedef struct {
     int64_t transposed;
     int64_t narrow; /* to 16 bits */
@@ -28,12 +26,6 @@ static bool pack_shape(td_infer *c, td_error *err) {
     return true;
 }
 
-static bool all_finite(const float *values, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (!isfinite(values[i])) return false;
-    return true;
-}
-
 static bool pack_run(const td_call *c, td_error *err) {
     (void)err;
     const pack_attrs *attrs = c->attrs;
@@ -42,7 +34,8 @@ static bool pack_run(const td_call *c, td_error *err) {
     size_t depth = (size_t)dims[attrs->transposed], columns = (size_t)dims[!attrs->transposed];
     td_matrix matrix = {c->in[0]->data, attrs->transposed ? 1 : columns, attrs->transposed ? depth : 1};
     (attrs->narrow ? kernels->pack_narrow : kernels->pack)(c->out[0].data, matrix, depth, columns);
-    if (c->output_count > 1) td_element_set_int(TD_BOOL, c->out[1].data, 0, all_finite(matrix.data, depth * columns));
+    if (c->output_count > 1)
+        td_element_set_int(TD_BOOL, c->out[1].data, 0, td_all_finite(matrix.data, depth * columns));
     return true;
 }
 

@@ -6,9 +6,7 @@
 
 static td_filter filter_of(const td_integer_attrs *attrs) {
     td_shape weights = td_shape_of_list(attrs->weight_shape);
-    size_t groups = (size_t)attrs->sliding.group;
-    return (td_filter){groups, (size_t)weights.dims[1] * groups, (size_t)weights.dims[0],
-                       td_shape_span(&weights, 2, weights.rank)};
+    return td_filter_of(&weights, attrs->sliding.group);
 }
 
 static bool pack_types(td_infer *c, td_error *err) {

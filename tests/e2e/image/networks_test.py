@@ -32,6 +32,11 @@ def random_layer(net, x, channels):
         first, second = net.Split(x, outputs=2, num_outputs=2, axis=1)
         return net.Concat(net.Tanh(second), first, axis=-3)
 
+    def torch_group_norm():
+        y = conv(net, x, channels, channels)
+        standard = net.InstanceNormalization(net.Reshape(y, [0, 2, -1]), net.normal(2), net.normal(2))
+        return net.Reshape(standard, net.Shape(y))
+
     def separable():
         wide = relu6(net, conv(net, x, channels, 2 * channels))
         return net.Add(widened(net.HardSwish(conv(net, wide, 2 * channels, 2 * channels, 3, 2 * channels))), x)
@@ -54,6 +59,7 @@ def random_layer(net, x, channels):
         lambda: net.Softmax(conv(net, x, channels, channels, 5, channels), axis=net.pick(1, 2, -1)),
         lambda: net.InstanceNormalization(x, net.normal(channels), net.normal(channels)),
         lambda: net.GroupNormalization(x, net.normal(channels), net.normal(channels), num_groups=2),
+        torch_group_norm,
         halves,
         separable,
         resized,

@@ -43,6 +43,9 @@ static void assert_close(const td_kernels *kernels, const float *actual, const f
 static void check(const td_kernels *kernels, td_convolution c, float odd) {
     size_t inputs = c.images * td_window_inputs(&c.window) * c.filter.input_channels;
     float *x = guard_floats(inputs);
+    /* As after a ReLU: most channels are zero over long stretches. */
+    for (size_t i = 0, rectified = random_between(0, 1); rectified && i < inputs; i++)
+        if ((i % c.filter.input_channels + i / 999) % 3 && random_between(0, 30)) x[i] = 0;
     if (odd != 0) x[random_between(0, inputs - 1)] = odd;
     c.x = x;
     float *expected = prepare(kernels, &c, true);
@@ -55,11 +58,21 @@ static void check(const td_kernels *kernels, td_convolution c, float odd) {
 Test(convolution, any_window_matches_the_definition) {
     EACH_INSTRUCTION_SET(kernels) {
         for (int round = 0; round < 60; round++) {
-            size_t groups = round % 3 ? 1 : random_between(2, 3);
+            size_t groups = round % 3 ? 1 : random_between(2, 6);
             td_filter filter = {groups, groups * random_between(1, 60 / groups),
                                 groups * random_between(1, 40 / groups)};
             td_window window = {{round % 4 ? TD_UNIT_AXIS : random_axis(3, 2), random_axis(12, 3), random_axis(24, 4)}};
             check(kernels, (td_convolution){filter, window, random_between(1, 2)}, 0);
+        }
+    }
+}
+
+Test(convolution, leaving_out_zeros_changes_nothing) {
+    EACH_INSTRUCTION_SET(kernels) {
+        for (int round = 0; round < 16; round++) {
+            td_filter filter = {1, random_between(32, round % 2 ? 90 : 600), random_between(32, 70)};
+            td_window window = {{TD_UNIT_AXIS, random_axis(4, round % 2 ? 3 : 1), random_axis(20, round % 2 ? 3 : 1)}};
+            check(kernels, (td_convolution){filter, window, 1}, round < 12 ? 0 : NAN);
         }
     }
 }
@@ -78,7 +91,7 @@ Test(convolution, depthwise_matches_the_definition) {
 Test(convolution, winograd_matches_the_definition_and_keeps_nan_and_infinity_in_place) {
     EACH_INSTRUCTION_SET(kernels) {
         for (int round = 0; round < 24; round++) {
-            td_filter filter = {1, random_between(16, 36), random_between(16, 36), .winograd_tile = round % 2 ? 2 : 4};
+            td_filter filter = {1, random_between(16, 36), random_between(16, 36), .winograd = true};
             td_window window = {
                 {TD_UNIT_AXIS, axis_of(random_between(4, 20), 3, 1, 1), axis_of(random_between(4, 26), 3, 1, 1)}};
             float odd = round < 16 ? 0 : round < 20 ? NAN : INFINITY;
