@@ -13,21 +13,21 @@ enum { HEADER_FLOATS = TD_ALIGNMENT / sizeof(float) };
 
 static size_t group_depth(const td_filter *filter) { return filter->taps * (filter->input_channels / filter->groups); }
 
-/* Groups with few channels lie side by side in one panel, each in whole vectors. */
-typedef struct {
-    size_t groups, group_columns, floats;
-} bundle;
+td_bundle td_bundle_of(const td_kernels *kernels, size_t columns, size_t column_floats) {
+    size_t spacing = td_round_up(columns, kernels->lanes);
+    return (td_bundle){TD_MAX(kernels->gemm->panel_columns / spacing, 1), spacing,
+                       td_gemm_packed_columns(kernels, spacing) * column_floats};
+}
 
-static bundle bundle_of(const td_kernels *kernels, const td_filter *filter) {
-    size_t columns = td_round_up(filter->output_channels / filter->groups, kernels->lanes), depth = group_depth(filter);
-    return (bundle){TD_MAX(kernels->gemm->panel_columns / columns, 1), columns,
-                    td_gemm_packed_columns(kernels, columns) *
-                        (filter->narrow ? kernels->gemm->narrow_column_floats(depth) : depth)};
+static td_bundle bundle_of(const td_kernels *kernels, const td_filter *filter) {
+    size_t depth = group_depth(filter);
+    return td_bundle_of(kernels, filter->output_channels / filter->groups,
+                        filter->narrow ? kernels->gemm->narrow_column_floats(depth) : depth);
 }
 
 static size_t winograd_offset(const td_kernels *kernels, const td_filter *filter) {
-    bundle each = bundle_of(kernels, filter);
-    return HEADER_FLOATS + td_divide_up(filter->groups, each.groups) * each.floats;
+    td_bundle each = bundle_of(kernels, filter);
+    return HEADER_FLOATS + td_divide_up(filter->groups, each.count) * each.floats;
 }
 
 bool td_narrow_pays(const td_kernels *kernels, const td_filter *filter) {
@@ -58,7 +58,7 @@ static void transpose(float *to, const float *from, size_t rows, size_t columns)
 static void pack_bundle(const td_kernels *kernels, const td_filter *filter, float *packed, const float *weights,
                         size_t groups, float *scratch) {
     size_t depth = group_depth(filter), channels = filter->output_channels / filter->groups;
-    size_t spacing = bundle_of(kernels, filter).group_columns, columns = (groups - 1) * spacing + channels;
+    size_t spacing = bundle_of(kernels, filter).spacing, columns = (groups - 1) * spacing + channels;
     for (size_t column = 0, count; column < columns; column += count) {
         count = TD_MIN(columns_packed_together(kernels, filter), columns - column);
         for (size_t j = 0; j < count; j++) {
@@ -83,10 +83,10 @@ void td_filter_pack(const td_kernels *kernels, const td_filter *filter, float *p
     size_t group_weights = filter->output_channels / filter->groups * group_depth(filter);
     memset(packed, 0, HEADER_FLOATS * sizeof(float));
     packed[0] = td_all_finite(weights, filter->groups * group_weights);
-    bundle each = bundle_of(kernels, filter);
-    for (size_t group = 0; group < filter->groups; group += each.groups)
-        pack_bundle(kernels, filter, packed + HEADER_FLOATS + group / each.groups * each.floats,
-                    weights + group * group_weights, TD_MIN(each.groups, filter->groups - group), scratch);
+    td_bundle each = bundle_of(kernels, filter);
+    for (size_t group = 0; group < filter->groups; group += each.count)
+        pack_bundle(kernels, filter, packed + HEADER_FLOATS + td_bundle_offset(each, group),
+                    weights + group * group_weights, TD_MIN(each.count, filter->groups - group), scratch);
     if (filter->winograd)
         td_winograd_pack(kernels, filter, packed + winograd_offset(kernels, filter), weights, scratch);
 }
@@ -103,12 +103,11 @@ td_gemm td_convolution_product(const td_kernels *kernels, const td_convolution *
     const td_filter *filter = &convolution->filter;
     size_t columns = filter->output_channels / filter->groups;
     size_t offset = pixel * filter->output_channels + group * columns;
-    bundle each = bundle_of(kernels, filter);
+    td_bundle each = bundle_of(kernels, filter);
     return (td_gemm){.rows = pixels,
                      .columns = columns,
                      .depth = group_depth(filter),
-                     .packed_b = convolution->packed + HEADER_FLOATS + group / each.groups * each.floats +
-                                 group % each.groups * each.group_columns,
+                     .packed_b = convolution->packed + HEADER_FLOATS + td_bundle_offset(each, group),
                      .narrow = filter->narrow ? kernels->gemm->narrow_column_floats(group_depth(filter)) : 0,
                      .finite_b = convolution->packed[0] != 0,
                      .c = convolution->y + offset,

@@ -19,6 +19,19 @@ static inline void *td_carve(td_carver *carver, size_t count, size_t size) {
     return buffer;
 }
 
+/* Packed matrices with few columns lie side by side in one panel, each in whole vectors. */
+typedef struct {
+    size_t count, spacing; /* of its matrices; the latter in columns */
+    size_t floats;
+} td_bundle;
+
+td_bundle td_bundle_of(const td_kernels *kernels, size_t columns, size_t column_floats);
+
+/* Where a matrix starts in a series of bundles. */
+static inline size_t td_bundle_offset(td_bundle each, size_t matrix) {
+    return matrix / each.count * each.floats + matrix % each.count * each.spacing;
+}
+
 /* The product for output pixels from `pixel` of one group, with everything set but A. */
 td_gemm td_convolution_product(const td_kernels *kernels, const td_convolution *convolution, size_t group, size_t pixel,
                                size_t pixels);

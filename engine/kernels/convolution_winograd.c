@@ -15,15 +15,16 @@ bool td_winograd_pays(const td_filter *filter, size_t pixels) {
     size_t pairs = filter->input_channels * filter->output_channels;
     if (filter->groups > 1 || TD_MIN(filter->input_channels, filter->output_channels) < TD_WINOGRAD_CHANNELS)
         return false;
-    return pixels ? pixels >= 24 * 24 || pairs <= 160 * 160 : pairs <= 256 * 256;
+    return pixels ? pixels >= 20 * 20 : pairs <= 256 * 256;
 }
 
-static size_t matrix_floats(const td_kernels *kernels, const td_filter *filter) {
-    return filter->input_channels * td_gemm_packed_columns(kernels, filter->output_channels);
+static td_bundle bundle_of(const td_kernels *kernels, const td_filter *filter) {
+    return td_bundle_of(kernels, filter->output_channels, filter->input_channels);
 }
 
+/* A bundle's count, 1, 2 or 4, divides the number of pixels. */
 size_t td_winograd_packed_floats(const td_kernels *kernels, const td_filter *filter) {
-    return filter->winograd ? TD_WINOGRAD_PIXELS * matrix_floats(kernels, filter) : 0;
+    return filter->winograd ? td_bundle_offset(bundle_of(kernels, filter), TD_WINOGRAD_PIXELS) : 0;
 }
 
 /* Row i evaluates three weights as a polynomial at point i, divided by that point's distances from the others. */
@@ -54,15 +55,18 @@ void td_winograd_pack(const td_kernels *kernels, const td_filter *filter, float 
     size_t depth = filter->input_channels;
     double rows[SPAN][3];
     weight_transform(rows);
+    td_bundle each = bundle_of(kernels, filter);
     for (size_t column = 0, count; column < filter->output_channels; column += count) {
         count = TD_MIN(kernels->gemm->panel_columns, filter->output_channels - column);
+        size_t spacing = td_round_up(count, kernels->lanes), row_floats = TD_WINOGRAD_PIXELS * spacing;
+        if (spacing > count) memset(scratch, 0, depth * row_floats * sizeof(float));
         for (size_t k = 0; k < depth; k++)
             for (size_t j = 0; j < count; j++)
-                transform_weights(rows, weights + ((column + j) * depth + k) * 9,
-                                  scratch + k * TD_WINOGRAD_PIXELS * count + j, count);
-        for (size_t pixel = 0; pixel < TD_WINOGRAD_PIXELS; pixel++)
-            kernels->gemm->pack(packed + pixel * matrix_floats(kernels, filter) + column * depth,
-                                (td_matrix){scratch + pixel * count, TD_WINOGRAD_PIXELS * count, 1}, depth, count);
+                transform_weights(rows, weights + ((column + j) * depth + k) * 9, scratch + k * row_floats + j,
+                                  spacing);
+        for (size_t pixel = 0; pixel < TD_WINOGRAD_PIXELS; pixel += each.count)
+            kernels->gemm->pack(packed + td_bundle_offset(each, pixel) + column * depth,
+                                (td_matrix){scratch + pixel * spacing, row_floats, 1}, depth, each.count * spacing);
     }
 }
 
@@ -161,7 +165,7 @@ static void multiply(void *context, size_t pixel, int thread) {
                        .columns = filter->output_channels,
                        .depth = filter->input_channels,
                        .a = {tiles->inputs + pixel * plan->input_stride, filter->input_channels, 1},
-                       .packed_b = plan->packed + pixel * matrix_floats(plan->kernels, filter),
+                       .packed_b = plan->packed + td_bundle_offset(bundle_of(plan->kernels, filter), pixel),
                        .b_continues = true,
                        .c = tiles->outputs + pixel * plan->output_stride,
                        .c_stride = filter->output_channels};

@@ -4,7 +4,13 @@
 
 #include <string.h>
 
-enum { BLOCK_BYTES = 256 * 1024, MOST_BLOCK_ROWS = 10 * TD_INTEGER_STRIP_ROWS, SHORT_COPY = 32, GATHERED_ROWS = 16, PARTS_PER_THREAD = 2 };
+enum {
+    BLOCK_BYTES = 256 * 1024,
+    MOST_BLOCK_ROWS = 10 * TD_INTEGER_STRIP_ROWS,
+    SHORT_COPY = 32,
+    GATHERED_ROWS = 16,
+    PARTS_PER_THREAD = 2
+};
 
 typedef struct {
     const td_kernels *kernels;
@@ -83,29 +89,32 @@ static size_t count_inner(const td_integer_convolution *convolution, const td_wi
     const td_window_axis *axes = convolution->window.axes, *width = &axes[TD_WIDTH];
     ptrdiff_t last_line = td_window_line(&convolution->window, cursor, 0, axes[TD_HEIGHT].size - 1);
     ptrdiff_t first = td_window_source(width, cursor->at[TD_WIDTH], 0);
-    if (convolution->filter.groups > 1 || width->dilation > 1 || axes[TD_DEPTH].size > 1 || first < 0 || last_line < 0 ||
-        td_window_line(&convolution->window, cursor, 0, 0) < 0)
+    if (convolution->filter.groups > 1 || width->dilation > 1 || axes[TD_DEPTH].size > 1 || first < 0 ||
+        last_line < 0 || td_window_line(&convolution->window, cursor, 0, 0) < 0)
         return 0;
-    ptrdiff_t after = ((ptrdiff_t)(convolution->images * td_window_inputs(&convolution->window)) - (last_line + 1) * width->input);
+    ptrdiff_t after =
+        ((ptrdiff_t)(convolution->images * td_window_inputs(&convolution->window)) - (last_line + 1) * width->input);
     ptrdiff_t room = width->input - first - width->size - (after < SHORT_COPY ? SHORT_COPY : 0);
     return room < 0 ? 0 : (size_t)TD_MIN(room / width->stride + 1, width->output - cursor->at[TD_WIDTH]);
 }
 
 /* `gather` for `count` such windows, into rows `stride` apart. */
-static void gather_inner(const td_integer_convolution *convolution, const td_window_cursor *cursor, size_t count, uint8_t *to,
-                         size_t stride) {
+static void gather_inner(const td_integer_convolution *convolution, const td_window_cursor *cursor, size_t count,
+                         uint8_t *to, size_t stride) {
     const td_window_axis height = convolution->window.axes[TD_HEIGHT], width = convolution->window.axes[TD_WIDTH];
     size_t channels = convolution->filter.input_channels, run = (size_t)width.size * channels;
-    ptrdiff_t corner = td_window_line(&convolution->window, cursor, 0, 0) * width.input + td_window_source(&width, cursor->at[TD_WIDTH], 0);
+    ptrdiff_t corner = td_window_line(&convolution->window, cursor, 0, 0) * width.input +
+                       td_window_source(&width, cursor->at[TD_WIDTH], 0);
     const uint8_t *from = convolution->x + (size_t)corner * channels;
     size_t line_step = (size_t)(height.dilation * width.input) * channels;
     for (; count > 0; count--, to += stride, from += (size_t)width.stride * channels)
         for (size_t y = 0; y < (size_t)height.size; y++)
-            for (size_t at = 0; at < run; at += SHORT_COPY) memcpy(to + y * run + at, from + y * line_step + at, SHORT_COPY);
+            for (size_t at = 0; at < run; at += SHORT_COPY)
+                memcpy(to + y * run + at, from + y * line_step + at, SHORT_COPY);
 }
 
-static void gather_rows(const td_integer_convolution *convolution, size_t group, size_t first, size_t count, uint8_t *to,
-                        size_t stride) {
+static void gather_rows(const td_integer_convolution *convolution, size_t group, size_t first, size_t count,
+                        uint8_t *to, size_t stride) {
     td_window_cursor cursor = td_window_seek(&convolution->window, first);
     for (size_t done; count > 0; count -= done, to += done * stride) {
         size_t inner = count_inner(convolution, &cursor);
@@ -138,9 +147,12 @@ static void prepare_rows(const partition *split, workspace space, td_integer_str
         for (size_t i = 0; i < count; i++) {
             size_t waiting = i % GATHERED_ROWS;
             if (!in_rows && waiting == 0)
-                gather_rows(convolution, group, first + i, TD_MIN(GATHERED_ROWS, count - i), space.gathered, split->depth);
-            const uint8_t *bytes = in_rows ? convolution->x + (first + i) * split->depth : space.gathered + waiting * split->depth;
-            space.row_sums[i] = (int32_t)split->kernels->integer->prepare_row(space.rows + i * split->row_bytes, bytes, split->depth, flip, widens);
+                gather_rows(convolution, group, first + i, TD_MIN(GATHERED_ROWS, count - i), space.gathered,
+                            split->depth);
+            const uint8_t *bytes =
+                in_rows ? convolution->x + (first + i) * split->depth : space.gathered + waiting * split->depth;
+            space.row_sums[i] = (int32_t)split->kernels->integer->prepare_row(space.rows + i * split->row_bytes, bytes,
+                                                                              split->depth, flip, widens);
         }
     }
 }

@@ -1,5 +1,6 @@
 /* Instance and group normalisation standardise runs of whole planes, which only ONNX's layout has in one piece. After a
- * convolution they are spelt as reductions and elementwise ops instead, which the layout pass can keep channels-last. */
+ * convolution they are spelt as reductions and elementwise ops instead, which the layout pass can keep channels-last.
+ */
 #include "engine/ops/elementwise/elementwise.h"
 #include "engine/ops/image/axes.h"
 #include "engine/ops/support/build.h"
@@ -12,7 +13,8 @@ static bool follows_convolution(const td_value *x) {
         td_elementwise function;
         int operands;
         if (td_node_is(node, "Conv") || td_node_is(node, "ConvTranspose")) return true;
-        if (!td_elementwise_of(node, &function, &operands) && !td_node_is(node, "Concat") && !td_node_is(node, "MaxPool"))
+        if (!td_elementwise_of(node, &function, &operands) && !td_node_is(node, "Concat") &&
+            !td_node_is(node, "MaxPool"))
             return false;
         x = node->in[node->input_count > 1 && node->in[0]->invariant && node->in[1]];
     }
@@ -34,7 +36,8 @@ typedef struct {
 static td_value *to_channels(const grouping *g, td_value *by_group, bool batched) {
     td_shape dims = TD_SHAPE(0, g->groups * g->members, 1, 1, 1);
     td_value *repeated = TD_EMIT(g->graph, "Expand", by_group, TD_INT_VECTOR(g->graph, g->groups, g->members));
-    return TD_EMIT(g->graph, "Reshape", repeated, td_int_vector(g->graph, dims.dims + !batched, (size_t)g->x->type.shape.rank - !batched));
+    return TD_EMIT(g->graph, "Reshape", repeated,
+                   td_int_vector(g->graph, dims.dims + !batched, (size_t)g->x->type.shape.rank - !batched));
 }
 
 static td_value *group_means(const grouping *g, td_value *by_channel) {
@@ -55,17 +58,21 @@ static td_value *standardise(const grouping *g, const td_node *norm) {
 
 static bool is_image(const td_value *x) {
     const td_shape *shape = &x->type.shape;
-    return x->type.dtype == TD_FLOAT32 && shape->rank >= 3 && shape->rank <= 5 && shape->dims[1] > 0 && follows_convolution(x);
+    return x->type.dtype == TD_FLOAT32 && shape->rank >= 3 && shape->rank <= 5 && shape->dims[1] > 0 &&
+           follows_convolution(x);
 }
 
 /* Reshape, standardise and Reshape back. PyTorch's exporter has a scale and a shift for each group in between. */
 static td_value *match_groups(const td_node *restore) {
-    td_node *shift = td_made_only_by(restore->in[0], "Add"), *scale = shift ? td_made_only_by(shift->in[0], "Mul") : NULL;
+    td_node *shift = td_made_only_by(restore->in[0], "Add"),
+            *scale = shift ? td_made_only_by(shift->in[0], "Mul") : NULL;
     td_node *norm = plane_standardiser(scale ? scale->in[0] : restore->in[0]);
     td_node *split = norm ? td_made_by(norm->in[0], "Reshape") : NULL;
-    if (!split || !is_image(split->in[0]) || !td_shape_same(&split->in[0]->type.shape, &restore->out->type.shape)) return NULL;
+    if (!split || !is_image(split->in[0]) || !td_shape_same(&split->in[0]->type.shape, &restore->out->type.shape))
+        return NULL;
     const td_shape *whole = &split->in[0]->type.shape, *grouped = &split->out->type.shape;
-    if (grouped->rank < 3 || !td_dim_same(whole->dims[0], grouped->dims[0]) || grouped->dims[1] < 1 || whole->dims[1] % grouped->dims[1])
+    if (grouped->rank < 3 || !td_dim_same(whole->dims[0], grouped->dims[0]) || grouped->dims[1] < 1 ||
+        whole->dims[1] % grouped->dims[1])
         return NULL;
     grouping g = {restore->graph, split->in[0], grouped->dims[1], whole->dims[1] / grouped->dims[1]};
     if (!scale) return standardise(&g, norm);

@@ -85,7 +85,7 @@ TD_INLINE void tile(size_t rows, size_t vectors, const gemm_strip *strip, size_t
     EACH_SUM(r, v) sums[r][v] = vf32_zero();
     const uint16_t *step = strip->live->steps + strip->live->starts[row];
     const char *upcoming = ahead->next;
-    const size_t upcoming_step = ahead->step, gap = ahead->gap;
+    const size_t upcoming_step = ahead->step;
     const float *b = strip->b;
     for (size_t tap = 0; tap < strip->taps; tap++, b += strip->tap_depth * PANEL_COLUMNS) {
         const float *a[TILE_ROWS];
@@ -96,8 +96,7 @@ TD_INLINE void tile(size_t rows, size_t vectors, const gemm_strip *strip, size_t
             size_t k = *step;
             const float *b_row = b + k * PANEL_COLUMNS;
             __asm__("" : "+r"(k), "+r"(b_row));
-            TD_UNROLL
-            for (size_t stream = 0; stream < PREFETCH_STREAMS; stream++) __builtin_prefetch(upcoming + stream * gap, 0, 2);
+            __builtin_prefetch(upcoming, 0, 2);
             add_outer_product(rows, vectors, sums, a, k, b_row, 0);
         }
     }

@@ -41,11 +41,14 @@ TD_INLINE void prefetch_rows(const float *matrix, size_t stride, size_t row, siz
 
 static prefetcher start_prefetching(const gemm_strip *strip) {
     /* Several streams pay only while the product waits on memory. */
-    enum { MOST_WAITING_TILES = 9 };
+    enum { MOST_WAITING_TILES = 8 };
     if (strip->upcoming_stride) return (prefetcher){strip->upcoming, strip->upcoming_stride, CACHE_LINE};
     size_t tile_count = (strip->rows + TILE_ROWS - 1) / TILE_ROWS;
     size_t steps = strip->live ? strip->live->count : tile_count * strip->taps * (strip->tap_depth / 2);
     if (!strip->upcoming_bytes || !steps) return (prefetcher){(const char *)strip->b, 0, 0};
+    /* Skipping tiles prefetch one line at each step. */
+    if (strip->live)
+        return (prefetcher){strip->upcoming, TD_MIN(td_divide_up(strip->upcoming_bytes, steps), CACHE_LINE), 0};
     if (tile_count > MOST_WAITING_TILES)
         return (prefetcher){strip->upcoming, td_divide_up(strip->upcoming_bytes, steps), CACHE_LINE};
     size_t gap = strip->upcoming_bytes / PREFETCH_STREAMS;

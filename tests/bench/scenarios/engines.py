@@ -19,9 +19,21 @@ add("resnet50", "resnet50")
 add("minilm-int8", "minilm-int8", tolerance=0.03, tokens=128)
 add("resnet50-qdq", "resnet50-qdq", tolerance=0.03)
 add("mobilenetv2-qoperator", "mobilenetv2-qoperator")
+add("minilm-int4", "minilm-int4", tokens=16)
 
 # Architectures beyond those that the kernels were tuned on. The miniatures have a few narrow layers.
 for model in ("distilbert", "mobilevit", "segformer", "wav2vec2"):
+    add(model, model)
+for model in (
+    "resnet18",
+    "densenet121",
+    "efficientnet-b0",
+    "googlenet",
+    "mobilenetv3",
+    "regnet-y",
+    "shufflenetv2",
+    "squeezenet",
+):
     add(model, model)
 for model in ("convnext", "deberta", "swin", "yolos"):
     add(f"{model}-miniature", model)
