@@ -106,10 +106,9 @@ static void run_block(void *context, size_t index, int thread) {
     size_t pixel = index * plan->block_pixels, pixels = TD_MIN(plan->block_pixels, plan->pixels - pixel);
     fill_table(plan, space, pixel, pixels);
     for (size_t group = 0; group < filter->groups; group++) {
-        size_t step = filter->input_channels / filter->groups;
-        for (size_t entry = 0; group > 0 && entry < pixels * plan->runs; entry++) space.table[entry] += step;
         td_gemm product = td_convolution_product(plan->kernels, plan->convolution, group, pixel, pixels);
         product.a_pointers = space.table;
+        product.a_offset = group * (filter->input_channels / filter->groups);
         product.taps = plan->runs;
         td_gemm_run(plan->kernels, plan->team, &product);
     }

@@ -32,10 +32,10 @@ typedef struct {
     size_t rows, columns, depth; /* A is rows x depth, B is depth x columns; any may be zero */
 
     /* A is `a`, unless `a_pointers` is set. Then each row is `taps` runs of depth / taps adjacent floats, and run t of
-     * row i starts at a_pointers[i * taps + t]. */
+     * row i starts at a_pointers[i * taps + t] + a_offset. */
     td_matrix a;
     const float *const *a_pointers;
-    size_t taps;
+    size_t taps, a_offset;
 
     /* B is `b`, unless `packed_b` is set: the result of `pack` for this depth. */
     td_matrix b;

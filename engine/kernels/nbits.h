@@ -11,7 +11,8 @@ typedef struct {
     size_t depth, columns;
 } td_nbits_format;
 
-/* Each is a packed matrix (gemm.h) with a row for each 32-bit word of a column, or for each block. */
+/* Each is a packed matrix (gemm.h) with a row for each 32-bit word of a column, or for each block. The zero
+ * points have 2^bits added. */
 typedef struct {
     const float *words, *scales, *zeros;
 } td_nbits_weights;

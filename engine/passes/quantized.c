@@ -64,21 +64,12 @@ static td_value *scaled_sums(const td_node *node, td_value *x, const td_node *in
                : td_mul(graph, sums, td_cast(graph, scale, node->out->type.dtype));
 }
 
-/* A fed image is transposed before it is quantised, since floats are moved in vectors and bytes one by one. */
-static td_value *bytes_channels_last(td_graph *graph, td_value *bytes, int rank) {
-    td_node *quantize = td_made_by(bytes, "QuantizeLinear");
-    if (!td_is_per_tensor(quantize) || quantize->in[TD_QUANTIZED]->node->op->role != TD_ROLE_INPUT)
-        return td_channels_last(graph, bytes, rank);
-    td_value *image = td_channels_last(graph, quantize->in[TD_QUANTIZED], rank);
-    return td_emit_changed(quantize, TD_IN(image, quantize->in[TD_SCALE], quantize->in[TD_ZERO_POINT]), TD_NO_ATTRS);
-}
-
 static td_value *lower_conv(const td_node *node) {
     td_node *input = td_made_by(node->in[0], "DequantizeLinear"),
             *weights = td_made_by(node->in[1], "DequantizeLinear");
     int rank = node->out->type.shape.rank;
     if (!td_is_per_tensor(input) || !suits_channels(weights, 0) || rank == TD_UNKNOWN_RANK) return NULL;
-    td_value *x = bytes_channels_last(node->graph, input->in[TD_QUANTIZED], rank);
+    td_value *x = td_channels_last(node->graph, input->in[TD_QUANTIZED], rank);
     td_value *y = td_accumulate(node->graph, scaled_sums(node, x, input, weights, false, node->given), node->in[2]);
     return td_channels_first(node->graph, y, rank);
 }

@@ -29,7 +29,7 @@ static size_t select_a(gemm_strip *strip, const td_gemm *gemm, size_t k) {
     strip->a.column_stride = 1;
     strip->a_pointers = gemm->a_pointers + tap;
     strip->pointers_per_row = gemm->taps;
-    strip->pointer_offset = k % run;
+    strip->pointer_offset = gemm->a_offset + k % run;
     strip->taps = run >= BLOCK_DEPTH ? 1 : TD_MIN(even_block(gemm->taps, BLOCK_DEPTH / run), gemm->taps - tap);
     strip->tap_depth = TD_MIN(even_block(run, BLOCK_DEPTH), run - k % run);
     return strip->taps * strip->tap_depth;
@@ -153,7 +153,7 @@ static void run_row_block(const td_gemm *gemm) {
     gemm_start_strip(&strip, gemm);
     for (size_t k = 0, depth; k < gemm->depth; k += depth) {
         depth = select_a(&strip, gemm, k);
-        bool may_skip = gemm->finite_b && gemm->rows >= TILE_ROWS && gemm->columns >= 2 * TD_LANES;
+        bool may_skip = gemm->finite_b && gemm->rows >= TILE_ROWS && gemm->columns > TD_LANES;
         (copies_a(gemm) ? run_strips_on_copy : may_skip ? run_strips_skipping : run_strips)(&strip, gemm, k, depth);
     }
 }

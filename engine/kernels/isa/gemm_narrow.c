@@ -129,7 +129,7 @@ static const float *find_row(const td_gemm *gemm, size_t row, size_t k, size_t d
     const float *const *tap = gemm->a_pointers + row * gemm->taps + k / run;
     for (size_t done = 0, start = k % run, count; done < depth; done += count, start = 0) {
         count = TD_MIN(run - start, depth - done);
-        memcpy(room + done, *tap++ + start, count * sizeof(float));
+        memcpy(room + done, *tap++ + gemm->a_offset + start, count * sizeof(float));
     }
     return room;
 }

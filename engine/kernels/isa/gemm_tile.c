@@ -13,6 +13,15 @@ __attribute__((noinline)) void TD_KERNEL(gemm_finish)(const gemm_strip *strip, c
     }
 }
 
+__attribute__((noinline)) void TD_KERNEL(gemm_finish_tall)(const gemm_strip *strip, const vf32 *sums, size_t vectors, size_t row) {
+    for (size_t v = 0; v < vectors; v++) {
+        tile_sums one;
+        TD_UNROLL
+        for (size_t r = 0; r < TILE_ROWS; r++) one[r][0] = sums[r * vectors + v];
+        finish(TILE_ROWS, 1, one, strip, row, v * TD_LANES, strip->columns - v * TD_LANES);
+    }
+}
+
 TD_INLINE void tile(size_t rows, size_t vectors, const gemm_strip *strip, size_t row, prefetcher *ahead) {
     tile_sums sums;
     EACH_SUM(r, v) sums[r][v] = vf32_zero();

@@ -102,5 +102,7 @@ void TD_KERNEL(gemm_dot_strip)(const gemm_strip *strip, size_t b_column_stride);
 
 /* The epilogue for `columns` sums of one row. Out of line, so that partial vectors do not swell every tile. */
 void TD_KERNEL(gemm_finish)(const gemm_strip *strip, const vf32 *sums, size_t row, size_t column, size_t columns);
+/* The same for all the strip's columns of TILE_ROWS rows, each of `vectors` sums. */
+void TD_KERNEL(gemm_finish_tall)(const gemm_strip *strip, const vf32 *sums, size_t vectors, size_t row);
 
 void TD_KERNEL(gemm_pack)(float *packed, td_matrix b, size_t depth, size_t columns);

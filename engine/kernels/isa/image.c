@@ -28,21 +28,20 @@ TD_INLINE void reduce_channels(bool largest, size_t vectors, size_t count, float
         vf32_store_upto(y + v * TD_LANES, largest ? (vf32)((vi32)results[v] | any_nan[v]) : results[v] * scale, count);
 }
 
-TD_INLINE void reduce_box(bool largest, float *y, const float *x, const td_box *box, size_t channels, float scale) {
-    size_t i = 0;
-    for (; i + VECTORS * TD_LANES <= channels; i += VECTORS * TD_LANES)
-        reduce_channels(largest, VECTORS, TD_LANES, y + i, x + i, box, scale);
-    for (; i + TD_LANES <= channels; i += TD_LANES) reduce_channels(largest, 1, TD_LANES, y + i, x + i, box, scale);
-    if (i < channels) reduce_channels(largest, 1, channels - i, y + i, x + i, box, scale);
+TD_INLINE void reduce_boxes(bool largest, float *y, const float *x, const td_boxes boxes, float scale) {
+    const size_t channels = boxes.channels;
+    for (size_t left = boxes.count; left > 0; left--, y += channels, x += boxes.step) {
+        size_t i = 0;
+        for (; i + VECTORS * TD_LANES <= channels; i += VECTORS * TD_LANES)
+            reduce_channels(largest, VECTORS, TD_LANES, y + i, x + i, &boxes.box, scale);
+        for (; i + TD_LANES <= channels; i += TD_LANES) reduce_channels(largest, 1, TD_LANES, y + i, x + i, &boxes.box, scale);
+        if (i < channels) reduce_channels(largest, 1, channels - i, y + i, x + i, &boxes.box, scale);
+    }
 }
 
-static void box_largest(float *y, const float *x, const td_box *box, size_t channels) {
-    reduce_box(true, y, x, box, channels, 1);
-}
+static void box_largest(float *y, const float *x, const td_boxes *boxes) { reduce_boxes(true, y, x, *boxes, 1); }
 
-static void box_sum(float *y, const float *x, const td_box *box, size_t channels, float scale) {
-    reduce_box(false, y, x, box, channels, scale);
-}
+static void box_sum(float *y, const float *x, const td_boxes *boxes, float scale) { reduce_boxes(false, y, x, *boxes, scale); }
 
 /* With a constant `count` the compiler makes vectors of these loops. */
 TD_INLINE void largest_bytes(size_t count, unsigned char *y, const unsigned char *x, const td_box *box,
@@ -57,11 +56,13 @@ TD_INLINE void largest_bytes(size_t count, unsigned char *y, const unsigned char
     for (size_t i = 0; i < count; i++) y[i] = results[i] ^ flip;
 }
 
-static void box_largest_bytes(unsigned char *y, const unsigned char *x, const td_box *box, size_t channels,
-                              unsigned char flip) {
-    size_t i = 0;
-    for (; i + VECTOR_BYTES <= channels; i += VECTOR_BYTES) largest_bytes(VECTOR_BYTES, y + i, x + i, box, flip);
-    if (i < channels) largest_bytes(channels - i, y + i, x + i, box, flip);
+static void box_largest_bytes(unsigned char *y, const unsigned char *x, const td_boxes *shared, unsigned char flip) {
+    const td_boxes boxes = *shared;
+    for (size_t left = boxes.count; left > 0; left--, y += boxes.channels, x += boxes.step) {
+        size_t i = 0;
+        for (; i + VECTOR_BYTES <= boxes.channels; i += VECTOR_BYTES) largest_bytes(VECTOR_BYTES, y + i, x + i, &boxes.box, flip);
+        if (i < boxes.channels) largest_bytes(boxes.channels - i, y + i, x + i, &boxes.box, flip);
+    }
 }
 
 TD_INLINE void blend_vectors(size_t vectors, size_t lanes, float *y, const float *x, size_t count,

@@ -9,8 +9,11 @@ enum { SLAB_DEPTH = 128, LEAST_BLOCK = 16, AHEAD_BYTES = 4096 };
 
 #define EACH_VECTOR(v) TD_UNROLL for (size_t v = 0; v < TILE_VECTORS; v++)
 
-TD_INLINE vf32 field_of(vf32 words, size_t bits, size_t index) {
-    return vf32_from_i32((vi32)((vu32)words >> (index * bits) & ((1u << bits) - 1)));
+/* 2^bits more than the field: its bits go to the top of that power's fraction, which needs no conversion. */
+TD_INLINE vf32 raised_field(vf32 words, size_t bits, size_t index) {
+    const size_t from = index * bits, to = 23 - bits;
+    vu32 moved = from > to ? (vu32)words >> (from - to) : (vu32)words << (to - from);
+    return (vf32)((moved & ((1u << bits) - 1) << to) | (uint32_t)(127 + bits) << 23);
 }
 
 TD_INLINE vf32 row_vector(const float *matrix, size_t row, size_t v) {
@@ -35,7 +38,7 @@ TD_INLINE void expand(size_t bits, const td_nbits_format *format, const td_nbits
                  zero = row_vector(panel.zeros, k >> block_shift, v);
             TD_UNROLL
             for (size_t i = 0; i < per_word; i++)
-                vf32_store(slab + i * PANEL_COLUMNS + v * TD_LANES, (field_of(words, bits, i) - zero) * scale);
+                vf32_store(slab + i * PANEL_COLUMNS + v * TD_LANES, (raised_field(words, bits, i) - zero) * scale);
         }
     }
 }
@@ -64,7 +67,7 @@ TD_INLINE void run_row(size_t bits, const td_nbits_format format, const td_nbits
             EACH_VECTOR(v) words[v] = row_vector(panel.words, k / per_word, v);
             TD_UNROLL
             for (size_t i = 0; i < per_word; i++) EACH_VECTOR(v)
-            sums[v] = vf32_fma(field_of(words[v], bits, i) - row_vector(panel.zeros, block, v), vf32_splat(a[k + i]),
+            sums[v] = vf32_fma(raised_field(words[v], bits, i) - row_vector(panel.zeros, block, v), vf32_splat(a[k + i]),
                                sums[v]);
         }
         EACH_VECTOR(v) totals[v] = vf32_fma(sums[v], row_vector(panel.scales, block, v), totals[v]);

@@ -9,7 +9,7 @@
 #include "engine/ops/support/build.h"
 #include "engine/ops/support/copy.h"
 
-typedef enum { IMAGE, FEATURES, WEIGHTS } role;
+enum { IMAGE = TD_CONV_IMAGE, FEATURES = TD_CONV_FEATURES, WEIGHTS = TD_CONV_WEIGHTS };
 
 /* A variant is the role of the output, and whether the node is or comes from a ConvTranspose. */
 enum { ROLE_MASK = 3, TRANSPOSED = 4, GRADIENT = 8 };
@@ -107,6 +107,21 @@ static void clear_output(const td_tensor *out, const td_tensor *bias) {
                 bias ? td_element_at(out->dtype, bias->data, i % (size_t)out->shape.dims[1]) : NULL, size, plane);
 }
 
+/* A few channels at a time, so that they stay in the cache from one tap to the next. */
+static bool run_depthwise(const td_call *c, int made, const td_tensor *const tensors[TD_CONV_ROLES], td_error *err) {
+    const td_convolution *geometry = &((const conv_state *)c->state)->geometry;
+    size_t size = td_dtype_size(c->out->dtype), channels = geometry->filter.groups, pixels = td_window_inputs(&geometry->window);
+    td_columns columns = {c->out->dtype, &geometry->window, .count = td_window_outputs(&geometry->window)};
+    for (size_t plane = 0; plane < geometry->images * channels; plane += columns.channels) {
+        columns.channels = TD_MIN(td_divide_up(BLOCK_ELEMENTS / 4, pixels + columns.count), channels - plane % channels);
+        char *data[] = {(char *)tensors[IMAGE]->data + plane * pixels * size, (char *)tensors[FEATURES]->data + plane * columns.count * size,
+                        (char *)tensors[WEIGHTS]->data + plane % channels * geometry->filter.taps * size};
+        td_columns_depthwise(&columns, made, data);
+        if (!td_context_continue(c->context, err)) return false;
+    }
+    return true;
+}
+
 static bool conv_run(const td_call *c, td_error *err) {
     static bool (*const steps[])(const block *, td_context *, td_error *) = {add_to_image, make_features,
                                                                              add_to_weights};
@@ -114,14 +129,15 @@ static bool conv_run(const td_call *c, td_error *err) {
     const td_window *window = &state->geometry.window;
     const td_filter *filter = &state->geometry.filter;
     int variant = c->node->op->variant;
-    role made = variant & ROLE_MASK, input = variant & TRANSPOSED ? FEATURES : IMAGE;
+    int made = variant & ROLE_MASK, input = variant & TRANSPOSED ? FEATURES : IMAGE;
     const td_tensor *bias = variant & GRADIENT ? NULL : c->in[2], *tensors[3] = {[WEIGHTS] = c->in[1]};
     tensors[input] = c->in[0];
     tensors[IMAGE + FEATURES - input] = variant & GRADIENT ? c->in[2] : c->out;
     tensors[made] = c->out;
     bool sums_nothing = td_tensor_count(tensors[WEIGHTS]) == 0 || td_tensor_count(tensors[FEATURES]) == 0;
-    if (made != FEATURES || sums_nothing) clear_output(c->out, bias);
+    if (made != FEATURES || sums_nothing || td_filter_is_depthwise(filter)) clear_output(c->out, bias);
     if (sums_nothing) return true;
+    if (td_filter_is_depthwise(filter)) return run_depthwise(c, made, tensors, err);
 
     size_t size = td_dtype_size(c->out->dtype);
     block part = {.columns = {c->out->dtype, window, filter->input_channels / filter->groups},

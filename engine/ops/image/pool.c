@@ -136,30 +136,34 @@ static void pool_sum(const td_call *c, const placement *place, size_t channel, d
     td_element_set_double(c->out->dtype, c->out->data, place->y + channel, sum * scale);
 }
 
-static void pool_pixel(const td_call *c, const td_image_kernels *kernels, const placement *place, size_t channels) {
+/* Does `count` positions along a line that meet the same padding, starting with `place`. */
+static void pool_pixels(const td_call *c, placement place, size_t count) {
     /* The kernel's float32 sum would drift over a longer window. */
     const size_t longest_sum = 1 << 12;
+    const pool_state *state = c->state;
+    const td_image_kernels *kernels = td_kernels_get()->image;
+    td_boxes boxes = {place.box, state->inner, count, (size_t)state->window.axes[TD_WIDTH].stride * state->inner};
     int variant = c->node->op->variant;
     td_dtype dtype = c->out->dtype;
-    double scale = (variant & KIND_MASK) == AVERAGE ? 1 / (double)place->divisor : 1;
-    size_t size = td_dtype_size(dtype);
-    const void *x = (const char *)c->in[0]->data + place->x * size;
-    void *y = (char *)c->out->data + place->y * size;
-    bool plain = variant & GRADIENT || c->output_count > 1 || dtype == TD_FLOAT64 ||
-                 (variant != LARGEST && place->divisor > longest_sum);
-    for (size_t channel = 0; plain && channel < channels; channel++) {
-        if ((variant & KIND_MASK) == LARGEST)
-            pool_largest(c, place, channel);
-        else
-            pool_sum(c, place, channel, scale);
+    double scale = (variant & KIND_MASK) == AVERAGE ? 1 / (double)place.divisor : 1;
+    const void *x = (const char *)c->in[0]->data + place.x * td_dtype_size(dtype);
+    void *y = (char *)c->out->data + place.y * td_dtype_size(dtype);
+    if (variant & GRADIENT || c->output_count > 1 || dtype == TD_FLOAT64 || (variant != LARGEST && place.divisor > longest_sum)) {
+        for (; count > 0; count--, place.x += boxes.step, place.y += boxes.channels) {
+            for (size_t channel = 0; channel < boxes.channels; channel++) {
+                if ((variant & KIND_MASK) == LARGEST)
+                    pool_largest(c, &place, channel);
+                else
+                    pool_sum(c, &place, channel, scale);
+            }
+        }
+    } else if (variant != LARGEST) {
+        kernels->box_sum(y, x, &boxes, (float)scale);
+    } else if (dtype == TD_FLOAT32) {
+        kernels->box_largest(y, x, &boxes);
+    } else {
+        kernels->box_largest_bytes(y, x, &boxes, dtype == TD_INT8 ? 0x80 : 0);
     }
-    if (plain) return;
-    if (variant != LARGEST)
-        kernels->box_sum(y, x, &place->box, channels, (float)scale);
-    else if (dtype == TD_FLOAT32)
-        kernels->box_largest(y, x, &place->box, channels);
-    else
-        kernels->box_largest_bytes(y, x, &place->box, channels, dtype == TD_INT8 ? 0x80 : 0);
 }
 
 typedef struct {
@@ -171,9 +175,12 @@ static void pool_lines(void *context, size_t index, int thread) {
     (void)thread;
     const partition *split = context;
     const td_call *c = split->call;
+    td_error stopped; /* pool_run finds the same and reports it */
+    if (index > 0 && !td_context_continue(c->context, &stopped)) return;
     const pool_state *state = c->state;
     const td_window_axis *axes = state->window.axes;
-    const td_image_kernels *kernels = td_kernels_get()->image;
+    ptrdiff_t first_inner = td_window_positions_of(&axes[TD_WIDTH], 0).first;
+    ptrdiff_t inner_count = td_window_positions_of(&axes[TD_WIDTH], axes[TD_WIDTH].size - 1).end - first_inner;
     size_t width = (size_t)axes[TD_WIDTH].output, line_step = (size_t)axes[TD_WIDTH].input * state->inner;
     size_t first = index * split->part_lines, end = TD_MIN(first + split->part_lines, split->lines);
     td_window_cursor cursor = td_window_seek(&state->window, first * width);
@@ -182,17 +189,17 @@ static void pool_lines(void *context, size_t index, int thread) {
         place_axis(&start, c->attrs, &axes[TD_DEPTH], TD_DEPTH, cursor.at[TD_DEPTH],
                    (size_t)axes[TD_HEIGHT].input * line_step);
         place_axis(&start, c->attrs, &axes[TD_HEIGHT], TD_HEIGHT, cursor.at[TD_HEIGHT], line_step);
-        for (size_t x = 0; x < width; x++) {
+        for (size_t x = 0, count; x < width; x += count) {
+            count = (ptrdiff_t)x == first_inner && inner_count > 0 ? (size_t)inner_count : 1;
             placement place = start;
             place.y = (line * width + x) * state->inner;
             place_axis(&place, c->attrs, &axes[TD_WIDTH], TD_WIDTH, (ptrdiff_t)x, state->inner);
-            pool_pixel(c, kernels, &place, state->inner);
+            pool_pixels(c, place, count);
         }
     }
 }
 
 static bool pool_run(const td_call *c, td_error *err) {
-    (void)err;
     const pool_state *state = c->state;
     bool gradient = c->node->op->variant & GRADIENT;
     if (gradient) memset(c->out->data, 0, td_tensor_bytes(c->out));
@@ -203,7 +210,7 @@ static bool pool_run(const td_call *c, td_error *err) {
     /* Windows overlap, so a gradient's threads must keep to images of their own. */
     if (gradient) split.part_lines = td_round_up(split.part_lines, pixels / width);
     td_parallel_for(c->context->team, td_divide_up(split.lines, split.part_lines), pool_lines, &split);
-    return true;
+    return split.lines <= split.part_lines || td_context_continue(c->context, err);
 }
 
 static void pool_grad(td_grad *g) {

@@ -18,7 +18,8 @@ add("resnet50", "resnet50")
 # are 2% apart.
 add("minilm-int8", "minilm-int8", tolerance=0.03, tokens=128)
 add("resnet50-qdq", "resnet50-qdq", tolerance=0.03)
-add("mobilenetv2-qoperator", "mobilenetv2-qoperator")
+add("mobilenetv2-qdq", "mobilenetv2-qdq", tolerance=0.03)
+add("resnet18-qoperator", "resnet18-qoperator")
 add("minilm-int4", "minilm-int4", tokens=16)
 
 # Architectures beyond those that the kernels were tuned on. The miniatures have a few narrow layers.

@@ -1,5 +1,6 @@
 """The quantised ops, with seeded shapes and dtypes, and quantised models, against ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -150,6 +151,20 @@ def test_matmul_nbits(check_onnx):
     check_onnx(net.model(), net.feeds)
 
 
+def test_gather_block_quantized(check_onnx):
+    net = Network()
+    for case in range(12):
+        bits, blocks = net.pick(4, 8), net.integer(1, 4)
+        data, zeros = whole(net, np.uint8, 9, blocks * 2 * bits), whole(net, np.uint8, 9, -(-blocks * bits // 8))
+        if case % 3 == 0:
+            bits, dtype = 4, net.pick(ml_dtypes.int4, ml_dtypes.uint4)
+            data, zeros = (whole(net, np.uint8, 9, size).astype(dtype) for size in (blocks * 16, blocks))
+        indices = net.feed(net.random.integers(-9, 9, (2, 3)), (0,))
+        inputs = data, indices, scales(net, 0.1, 9, blocks), net.pick(None, zeros) if blocks % 2 == 0 else None
+        net.fetch(net.GatherBlockQuantized(*inputs, bits=bits, block_size=16, **MICROSOFT))
+    check_onnx(net.model(), net.feeds)
+
+
 @pytest.mark.kernels
 def test_a_qdq_network_runs_on_bytes(check_rounded):
     net = Network()
@@ -184,7 +199,8 @@ def test_a_qdq_network_runs_on_bytes(check_rounded):
     ("name", "source"),
     [
         ("resnet50-qdq", "resnet50"),
-        ("mobilenetv2-qoperator", "mobilenetv2"),
+        ("mobilenetv2-qdq", "mobilenetv2"),
+        ("resnet18-qoperator", "resnet18"),
         ("minilm-int8", "minilm"),
         ("minilm-optimised-int8", "minilm"),
     ],

@@ -43,29 +43,21 @@ def untrained(architecture: str, side: int = 224) -> Any:
     return network
 
 
-@zoo.model("resnet50", image)
-def resnet50(target: Path) -> None:
-    import timm
+def add_trained(name: str, weights: str) -> None:
+    @zoo.model(name, image)
+    def make(target: Path) -> None:
+        import timm
 
-    export_classifier(timm.create_model("resnet50.a1_in1k", pretrained=True), target)
-
-
-@zoo.model("mobilenetv2", image)
-def mobilenetv2(target: Path) -> None:
-    export_classifier(untrained("mobilenet_v2"), target)
-
-
-@zoo.model("resnet18", image)
-def resnet18(target: Path) -> None:
-    import timm
-
-    export_classifier(timm.create_model("resnet18.a1_in1k", pretrained=True), target)
+        export_classifier(timm.create_model(weights, pretrained=True), target)
 
 
 def add_untrained(name: str, architecture: str) -> None:
     zoo.model(name, image)(lambda target: export_classifier(untrained(architecture), target))
 
 
+add_trained("mobilenetv2", "mobilenetv2_100.ra_in1k")
+add_trained("resnet18", "resnet18.a1_in1k")
+add_trained("resnet50", "resnet50.a1_in1k")
 add_untrained("densenet121", "densenet121")
 add_untrained("efficientnet-b0", "efficientnet_b0")
 add_untrained("googlenet", "googlenet")

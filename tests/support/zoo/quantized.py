@@ -36,9 +36,14 @@ def resnet50_qdq(target: Path) -> None:
     quantize_static("resnet50", target, "QDQ")
 
 
-@zoo.model("mobilenetv2-qoperator", image)
-def mobilenetv2_qoperator(target: Path) -> None:
-    quantize_static("mobilenetv2", target, "QOperator")
+@zoo.model("mobilenetv2-qdq", image)
+def mobilenetv2_qdq(target: Path) -> None:
+    quantize_static("mobilenetv2", target, "QDQ")
+
+
+@zoo.model("resnet18-qoperator", image)
+def resnet18_qoperator(target: Path) -> None:
+    quantize_static("resnet18", target, "QOperator")
 
 
 @zoo.model("minilm-int8", sentences)
