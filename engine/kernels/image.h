@@ -27,8 +27,7 @@ typedef struct td_image_kernels {
     /* Each channel's largest value in each box, or NaN if it has one. */
     void (*box_largest)(float *y, const float *x, const td_boxes *boxes);
     /* The same for bytes: `flip` is 0 for unsigned ones and 0x80 for signed. */
-    void (*box_largest_bytes)(unsigned char *y, const unsigned char *x, const td_boxes *boxes,
-                              unsigned char flip);
+    void (*box_largest_bytes)(unsigned char *y, const unsigned char *x, const td_boxes *boxes, unsigned char flip);
     /* Each channel's sum, times `scale`. */
     void (*box_sum)(float *y, const float *x, const td_boxes *boxes, float scale);
     /* y = the sum of weights[t] * (the `count` floats at x + sources[t] * count), over `taps` values of t. */

@@ -1,4 +1,5 @@
-/* GatherBlockQuantized: the embedding table of a model with 4-bit weights. Only the rows that are picked are unpacked. */
+/* GatherBlockQuantized: the embedding table of a model with 4-bit weights. Only the rows that are picked are unpacked.
+ */
 #include "engine/import/onnx/convert.h"
 #include "engine/ops/support/build.h"
 
@@ -29,13 +30,15 @@ static void convert_gather(td_onnx_call *call) {
     /* Tensors of a 4-bit dtype were unpacked when they were read. */
     bool in_bytes = !td_onnx_noted(&call->scope->builder->packed_codes, call->in[DATA]);
     if (along >= across || block_size < 1 || (in_bytes && (across != rank - 1 || (bits != 4 && bits != 8)))) {
-        td_graph_fail(graph, TD_UNSUPPORTED, "blocks must lie along an axis after gather_axis, and in bytes be of 4 or 8 bits along the last");
+        td_graph_fail(graph, TD_UNSUPPORTED,
+                      "blocks must lie along an axis after gather_axis, and in bytes be of 4 or 8 bits along the last");
         return;
     }
     td_value *picked[ZERO_POINTS + 1] = {0};
     for (int input = DATA; input <= ZERO_POINTS; input++) {
         if (input == INDICES || !call->in[input]) continue;
-        picked[input] = td_emit(graph, "Gather", TD_IN(call->in[input], call->in[INDICES]), TD_WITH(td_int("axis", along)));
+        picked[input] =
+            td_emit(graph, "Gather", TD_IN(call->in[input], call->in[INDICES]), TD_WITH(td_int("axis", along)));
         if (in_bytes && bits == 4 && input != SCALES) picked[input] = unpack_halves(graph, picked[input]);
     }
     if (in_bytes && !picked[ZERO_POINTS]) picked[ZERO_POINTS] = td_scalar(graph, TD_UINT8, 1 << (bits - 1));

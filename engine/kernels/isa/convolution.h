@@ -5,8 +5,8 @@
 #include "engine/kernels/simd.h"
 
 void TD_KERNEL(depthwise)(const td_depthwise_line *line);
-void TD_KERNEL(winograd_input)(const td_winograd_tile *tile, const float *const *pixels);
-bool TD_KERNEL(winograd_output)(const td_winograd_tile *tile, const td_winograd_target *target);
+void TD_KERNEL(winograd_input)(const td_winograd_tile *shared, const float *const *pixels);
+bool TD_KERNEL(winograd_output)(const td_winograd_tile *shared, const td_winograd_target *shared_target);
 
 /* Steps through at least TD_LANES channels in whole vectors, the last of which may overlap the one before. */
 #define EACH_CHANNEL_VECTOR(channel, channels)                                                                         \

@@ -99,7 +99,8 @@ TD_INLINE void finish_tile(size_t rows, size_t vectors, tile_sums sums, const ge
     if (rows == TILE_ROWS)
         TD_KERNEL(gemm_finish_tall)(strip, spilled, vectors, row);
     else
-        for (size_t r = 0; r < rows; r++) TD_KERNEL(gemm_finish)(strip, spilled + r * vectors, row + r, 0, strip->columns);
+        for (size_t r = 0; r < rows; r++)
+            TD_KERNEL(gemm_finish)(strip, spilled + r * vectors, row + r, 0, strip->columns);
 }
 
 #define EACH_HEIGHT(f, vectors) f(1, vectors) f(2, vectors) f(3, vectors) f(4, vectors) f(5, vectors) f(6, vectors)

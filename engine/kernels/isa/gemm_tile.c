@@ -13,8 +13,9 @@ __attribute__((noinline)) void TD_KERNEL(gemm_finish)(const gemm_strip *strip, c
     }
 }
 
-__attribute__((noinline)) void TD_KERNEL(gemm_finish_tall)(const gemm_strip *strip, const vf32 *sums, size_t vectors, size_t row) {
-    for (size_t v = 0; v < vectors; v++) {
+__attribute__((noinline)) void TD_KERNEL(gemm_finish_tall)(const gemm_strip *strip, const vf32 *sums, size_t vectors,
+                                                           size_t row) {
+    for (size_t v = 0; v * TD_LANES < strip->columns; v++) {
         tile_sums one;
         TD_UNROLL
         for (size_t r = 0; r < TILE_ROWS; r++) one[r][0] = sums[r * vectors + v];

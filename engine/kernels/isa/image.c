@@ -34,14 +34,17 @@ TD_INLINE void reduce_boxes(bool largest, float *y, const float *x, const td_box
         size_t i = 0;
         for (; i + VECTORS * TD_LANES <= channels; i += VECTORS * TD_LANES)
             reduce_channels(largest, VECTORS, TD_LANES, y + i, x + i, &boxes.box, scale);
-        for (; i + TD_LANES <= channels; i += TD_LANES) reduce_channels(largest, 1, TD_LANES, y + i, x + i, &boxes.box, scale);
+        for (; i + TD_LANES <= channels; i += TD_LANES)
+            reduce_channels(largest, 1, TD_LANES, y + i, x + i, &boxes.box, scale);
         if (i < channels) reduce_channels(largest, 1, channels - i, y + i, x + i, &boxes.box, scale);
     }
 }
 
 static void box_largest(float *y, const float *x, const td_boxes *boxes) { reduce_boxes(true, y, x, *boxes, 1); }
 
-static void box_sum(float *y, const float *x, const td_boxes *boxes, float scale) { reduce_boxes(false, y, x, *boxes, scale); }
+static void box_sum(float *y, const float *x, const td_boxes *boxes, float scale) {
+    reduce_boxes(false, y, x, *boxes, scale);
+}
 
 /* With a constant `count` the compiler makes vectors of these loops. */
 TD_INLINE void largest_bytes(size_t count, unsigned char *y, const unsigned char *x, const td_box *box,
@@ -60,7 +63,8 @@ static void box_largest_bytes(unsigned char *y, const unsigned char *x, const td
     const td_boxes boxes = *shared;
     for (size_t left = boxes.count; left > 0; left--, y += boxes.channels, x += boxes.step) {
         size_t i = 0;
-        for (; i + VECTOR_BYTES <= boxes.channels; i += VECTOR_BYTES) largest_bytes(VECTOR_BYTES, y + i, x + i, &boxes.box, flip);
+        for (; i + VECTOR_BYTES <= boxes.channels; i += VECTOR_BYTES)
+            largest_bytes(VECTOR_BYTES, y + i, x + i, &boxes.box, flip);
         if (i < boxes.channels) largest_bytes(boxes.channels - i, y + i, x + i, &boxes.box, flip);
     }
 }

@@ -67,8 +67,8 @@ TD_INLINE void run_row(size_t bits, const td_nbits_format format, const td_nbits
             EACH_VECTOR(v) words[v] = row_vector(panel.words, k / per_word, v);
             TD_UNROLL
             for (size_t i = 0; i < per_word; i++) EACH_VECTOR(v)
-            sums[v] = vf32_fma(raised_field(words[v], bits, i) - row_vector(panel.zeros, block, v), vf32_splat(a[k + i]),
-                               sums[v]);
+            sums[v] = vf32_fma(raised_field(words[v], bits, i) - row_vector(panel.zeros, block, v),
+                               vf32_splat(a[k + i]), sums[v]);
         }
         EACH_VECTOR(v) totals[v] = vf32_fma(sums[v], row_vector(panel.scales, block, v), totals[v]);
     }

@@ -22,7 +22,8 @@ typedef void mover(const td_columns *columns, stretch part, char *const data[TD_
     static void function(const td_columns *columns, stretch part, char *const data[TD_CONV_ROLES]) {                   \
         size_t plane = td_window_inputs(columns->window), taps = td_window_taps(columns->window);                      \
         for (size_t channel = 0; channel < columns->channels; channel++) {                                             \
-            type *restrict cells = (type *)data[TD_CONV_FEATURES] + (channel * taps + part.tap) * columns->count + part.position; \
+            type *restrict cells =                                                                                     \
+                (type *)data[TD_CONV_FEATURES] + (channel * taps + part.tap) * columns->count + part.position;         \
             type *restrict pixels = (type *)data[TD_CONV_IMAGE] + channel * plane + part.pixel;                        \
             EACH_PAIR(statement);                                                                                      \
         }                                                                                                              \
@@ -60,7 +61,8 @@ static void each_stretch(const td_columns *columns, mover *move, char *const dat
             td_window_advance(window, &cursor, count);
             ptrdiff_t first = TD_MAX(x, inside.first), end = TD_MIN(x + count, inside.end);
             if (line < 0 || first >= end) continue;
-            stretch part = {.tap = (size_t)tap, .position = (size_t)(done + first - x),
+            stretch part = {.tap = (size_t)tap,
+                            .position = (size_t)(done + first - x),
                             .pixel = (size_t)(line * width->input + td_window_source(width, first, across)),
                             .count = (size_t)(end - first),
                             .stride = (size_t)width->stride};
@@ -72,11 +74,13 @@ static void each_stretch(const td_columns *columns, mover *move, char *const dat
 void td_columns_gather(const td_columns *columns, void *matrix, const void *planes) {
     size_t rows = columns->channels * td_window_taps(columns->window);
     memset(matrix, 0, rows * columns->count * td_dtype_size(columns->dtype));
-    each_stretch(columns, columns->dtype == TD_FLOAT32 ? gather_float32 : gather_float64, (char *[TD_CONV_ROLES]){(char *)planes, matrix});
+    each_stretch(columns, columns->dtype == TD_FLOAT32 ? gather_float32 : gather_float64,
+                 (char *[TD_CONV_ROLES]){(char *)planes, matrix});
 }
 
 void td_columns_scatter(const td_columns *columns, const void *matrix, void *planes) {
-    each_stretch(columns, columns->dtype == TD_FLOAT32 ? scatter_float32 : scatter_float64, (char *[TD_CONV_ROLES]){planes, (char *)matrix});
+    each_stretch(columns, columns->dtype == TD_FLOAT32 ? scatter_float32 : scatter_float64,
+                 (char *[TD_CONV_ROLES]){planes, (char *)matrix});
 }
 
 void td_columns_depthwise(const td_columns *columns, td_conv_role made, char *const data[TD_CONV_ROLES]) {

@@ -20,6 +20,6 @@ void td_columns_scatter(const td_columns *columns, const void *matrix, void *pla
 /* The three tensors of a convolution. */
 typedef enum { TD_CONV_IMAGE, TD_CONV_FEATURES, TD_CONV_WEIGHTS, TD_CONV_ROLES } td_conv_role;
 
-/* Where each channel has one filter of its own, the matrix need not be made. This adds to the tensor `made` the products
- * of the other two. `columns` covers all positions. */
+/* Where each channel has one filter of its own, the matrix need not be made. This adds to the tensor `made` the
+ * products of the other two. `columns` covers all positions. */
 void td_columns_depthwise(const td_columns *columns, td_conv_role made, char *const data[TD_CONV_ROLES]);

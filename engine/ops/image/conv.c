@@ -110,11 +110,14 @@ static void clear_output(const td_tensor *out, const td_tensor *bias) {
 /* A few channels at a time, so that they stay in the cache from one tap to the next. */
 static bool run_depthwise(const td_call *c, int made, const td_tensor *const tensors[TD_CONV_ROLES], td_error *err) {
     const td_convolution *geometry = &((const conv_state *)c->state)->geometry;
-    size_t size = td_dtype_size(c->out->dtype), channels = geometry->filter.groups, pixels = td_window_inputs(&geometry->window);
+    size_t size = td_dtype_size(c->out->dtype), channels = geometry->filter.groups,
+           pixels = td_window_inputs(&geometry->window);
     td_columns columns = {c->out->dtype, &geometry->window, .count = td_window_outputs(&geometry->window)};
     for (size_t plane = 0; plane < geometry->images * channels; plane += columns.channels) {
-        columns.channels = TD_MIN(td_divide_up(BLOCK_ELEMENTS / 4, pixels + columns.count), channels - plane % channels);
-        char *data[] = {(char *)tensors[IMAGE]->data + plane * pixels * size, (char *)tensors[FEATURES]->data + plane * columns.count * size,
+        columns.channels =
+            TD_MIN(td_divide_up(BLOCK_ELEMENTS / 4, pixels + columns.count), channels - plane % channels);
+        char *data[] = {(char *)tensors[IMAGE]->data + plane * pixels * size,
+                        (char *)tensors[FEATURES]->data + plane * columns.count * size,
                         (char *)tensors[WEIGHTS]->data + plane % channels * geometry->filter.taps * size};
         td_columns_depthwise(&columns, made, data);
         if (!td_context_continue(c->context, err)) return false;

@@ -148,7 +148,8 @@ static void pool_pixels(const td_call *c, placement place, size_t count) {
     double scale = (variant & KIND_MASK) == AVERAGE ? 1 / (double)place.divisor : 1;
     const void *x = (const char *)c->in[0]->data + place.x * td_dtype_size(dtype);
     void *y = (char *)c->out->data + place.y * td_dtype_size(dtype);
-    if (variant & GRADIENT || c->output_count > 1 || dtype == TD_FLOAT64 || (variant != LARGEST && place.divisor > longest_sum)) {
+    if (variant & GRADIENT || c->output_count > 1 || dtype == TD_FLOAT64 ||
+        (variant != LARGEST && place.divisor > longest_sum)) {
         for (; count > 0; count--, place.x += boxes.step, place.y += boxes.channels) {
             for (size_t channel = 0; channel < boxes.channels; channel++) {
                 if ((variant & KIND_MASK) == LARGEST)

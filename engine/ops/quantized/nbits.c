@@ -72,7 +72,8 @@ static bool pack_run(const td_call *c, td_error *err) {
         const float *scales = (const float *)c->in[1]->data + column * rows.blocks;
         gemm->pack((float *)panel.scales, (td_matrix){scales, 1, rows.blocks}, rows.blocks, count);
         for (size_t i = 0; i < count * rows.blocks; i++)
-            staged[i] = (float)(1 << attrs->bits) + zero_at(attrs, c->in[2], (column + i / rows.blocks) * zero_stride, i % rows.blocks);
+            staged[i] = (float)(1 << attrs->bits) +
+                        zero_at(attrs, c->in[2], (column + i / rows.blocks) * zero_stride, i % rows.blocks);
         gemm->pack((float *)panel.zeros, (td_matrix){staged, 1, rows.blocks}, rows.blocks, count);
     }
     return true;

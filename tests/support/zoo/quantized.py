@@ -8,7 +8,7 @@ from tests.support.zoo.text import sentences
 
 
 def quantize_static(source: str, target: Path, form: str) -> None:
-    """Unsigned activations, and signed weights with a scale for each channel: what ONNX Runtime runs fastest.
+    """Unsigned activations and signed weights: what ONNX Runtime runs fastest.
 
     The weights have 7 bits, or ONNX Runtime's own answer would be wrong on a CPU without VNNI.
     """
@@ -26,7 +26,7 @@ def quantize_static(source: str, target: Path, form: str) -> None:
         Samples(),
         quant_format=quantization.QuantFormat[form],
         activation_type=quantization.QuantType.QUInt8,
-        per_channel=True,
+        per_channel=form == "QDQ",
         reduce_range=True,
     )
 
