@@ -6,6 +6,9 @@
 
 #include <uv.h>
 
+/* Some decades, so that a deadline in nanoseconds cannot overflow. */
+#define LONGEST_TIMEOUT_MS (UINT64_C(1) << 40)
+
 static bool bind_states(void *context, const char *name, td_model *model, td_error *err) {
     (void)name;
     td_backend *backend = context;
@@ -35,7 +38,6 @@ static bool open_access(td_access *access, const td_options *options, td_error *
 }
 
 static td_scopes *open_scopes(td_backend *backend, size_t memory, td_error *err) {
-    enum { MILLISECOND = 1000000 };
     const td_options *options = backend->options;
     td_scopes_options scopes = {
         .store = td_store_location(options->data, options->store, &backend->arena, err),
@@ -44,8 +46,8 @@ static td_scopes *open_scopes(td_backend *backend, size_t memory, td_error *err)
         .cache_bytes = options->scope_cache,
         .memory_bytes = options->max_state_memory ? options->max_state_memory : memory / 2,
         .max_sequences = options->max_sequences,
-        .sequence_idle_ms = (int64_t)td_divide_up(options->sequence_idle, MILLISECOND),
-        .reply_ms = (int64_t)td_divide_up(options->idempotency_ttl, MILLISECOND),
+        .sequence_idle_ms = (int64_t)options->sequence_idle,
+        .reply_ms = (int64_t)options->idempotency_ttl,
     };
     return scopes.store ? td_scopes_new(&scopes, err) : NULL;
 }
@@ -59,7 +61,7 @@ bool td_backend_open(td_backend *backend, const td_options *options, td_error *e
         .model_bytes = options->max_model,
         .buffered_bytes = options->max_buffered ? options->max_buffered : memory / 4,
         .queued = options->max_queue,
-        .run_nanoseconds = options->timeout,
+        .run_nanoseconds = TD_MIN(options->timeout, LONGEST_TIMEOUT_MS) * 1000000,
     };
     api->default_scope = options->default_scope;
     api->log_requests = options->log_requests;

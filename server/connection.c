@@ -14,7 +14,6 @@ enum {
     TRIM_MS = 1000,
     SLOWEST_BYTES_PER_MS = 4,
     SPARE_CONNECTIONS = 64, /* past the limit, these many are kept to be told so */
-    MILLISECOND = 1000000,
 };
 
 typedef struct {
@@ -289,11 +288,11 @@ static uint64_t patience_ms(const connection *c, bool quiet) {
     const td_transport *transport = c->loop->transport;
     td_loop_stage stage = c->loop->stage;
     if (stage == TD_LOOP_ABORTING || (stage == TD_LOOP_DRAINING && quiet)) return DRAINING_IDLE_MS;
-    if (!quiet) return transport->client_ns / MILLISECOND;
+    if (!quiet) return transport->client_ms;
     if (c->lingering) return LINGER_MS;
     /* Connections that only sit there must not keep everyone else out. */
     bool full = transport->api->traffic.connections >= transport->max_connections;
-    return (full ? TD_MIN(transport->idle_ns, transport->client_ns) : transport->idle_ns) / MILLISECOND;
+    return full ? TD_MIN(transport->idle_ms, transport->client_ms) : transport->idle_ms;
 }
 
 void td_connection_sweep(td_link *link) {

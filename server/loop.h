@@ -12,8 +12,8 @@ typedef struct {
     td_api *api;
     td_tls *tls; /* NULL for plain HTTP */
     size_t max_connections;
-    uint64_t idle_ns;   /* between requests */
-    uint64_t client_ns; /* for a request's head, and without progress on a body or a reply */
+    uint64_t idle_ms;   /* between requests */
+    uint64_t client_ms; /* for a request's head, and without progress on a body or a reply */
 } td_transport;
 
 typedef enum {

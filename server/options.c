@@ -112,7 +112,7 @@ static bool read_amount(const char *text, const unit *units, uint64_t *amount) {
     size_t position;
     while (name.size && units->names && !find_word(units->names, name, &position)) units++;
     number *= units->scale;
-    *amount = number < 0x1p62 ? (uint64_t)llround(number) : 0;
+    *amount = number < 0x1p62 ? (uint64_t)TD_MAX(llround(number), number > 0) : 0;
     return units->names && number < 0x1p62;
 }
 
@@ -120,7 +120,7 @@ static bool read_value(const option *o, const char *text, void *place, td_error 
     static const unit sizes[] = {
         {"B", 1}, {"K|KB|Ki|KiB", 0x1p10}, {"M|MB|Mi|MiB", 0x1p20}, {"G|GB|Gi|GiB", 0x1p30}, {"T|TB|Ti|TiB", 0x1p40},
         {0}};
-    static const unit times[] = {{"s|sec", 1e9}, {"ms", 1e6}, {"m|min", 60e9}, {"h", 3600e9}, {"d", 86400e9}, {0}};
+    static const unit times[] = {{"s|sec", 1e3}, {"ms", 1}, {"m|min", 60e3}, {"h", 3600e3}, {"d", 86400e3}, {0}};
     td_slice word = td_slice_trim(td_slice_of(text));
     size_t position;
     int64_t count;

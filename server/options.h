@@ -10,7 +10,7 @@
 
 typedef TD_VECTOR(const char *) td_option_list;
 
-/* What has no default is NULL or 0 until it is given. Times are in nanoseconds, and sizes in bytes. */
+/* What has no default is NULL or 0 until it is given. Times are in milliseconds, and sizes in bytes. */
 typedef struct {
     td_option_list paths;
     const char *name, *host;

@@ -14,7 +14,6 @@
 enum {
     DEFAULT_LOOPS_MAX = 16,
     RESERVED_FILES = 256, /* for loops, the store, model files, and connections that are being refused */
-    MILLISECOND = 1000000,
 };
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
@@ -53,12 +52,12 @@ static void on_drain(uv_timer_t *timer) {
     }
     td_listener_stop(&d->listener);
     advance_loops(d, TD_LOOP_DRAINING);
-    uv_timer_start(timer, on_drain, d->options.drain_timeout / MILLISECOND, 0);
+    uv_timer_start(timer, on_drain, d->options.drain_timeout, 0);
 }
 
 /* Asking again cuts the present wait short. */
 static void stop(daemon_state *d) {
-    uint64_t delay = d->stopping || !d->backend.api.ready ? 0 : d->options.drain_delay / MILLISECOND;
+    uint64_t delay = d->stopping || !d->backend.api.ready ? 0 : d->options.drain_delay;
     d->stopping = true;
     d->backend.api.ready = false;
     uv_timer_start(&d->drain, on_drain, delay, 0);
@@ -156,8 +155,8 @@ static bool open_transport(daemon_state *d, td_error *err) {
     d->transport = (td_transport){
         .api = &d->backend.api,
         .max_connections = TD_MIN(options->max_connections, spare_files),
-        .idle_ns = options->idle_timeout,
-        .client_ns = options->client_timeout,
+        .idle_ms = options->idle_timeout,
+        .client_ms = options->client_timeout,
     };
     const char *key = options->tls_key ? options->tls_key : options->tls_cert;
     if (key && !(d->transport.tls = td_tls_new(options->tls_cert, key, err))) return false;
@@ -189,8 +188,7 @@ static void start_events(daemon_state *d) {
     }
     uv_timer_init(loop, &d->drain);
     uv_timer_init(loop, &d->poll);
-    uint64_t interval = td_divide_up(d->options.poll, MILLISECOND);
-    if (interval) uv_timer_start(&d->poll, on_poll, interval, interval);
+    if (d->options.poll) uv_timer_start(&d->poll, on_poll, d->options.poll, d->options.poll);
     d->chore_done.open = on_chore_done;
 }
 

@@ -6,7 +6,7 @@
 #include <limits.h>
 #include <unistd.h>
 
-enum { MOST_CONFIG_BYTES = 16 << 20, MILLISECOND = 1000000 };
+enum { MOST_CONFIG_BYTES = 16 << 20 };
 
 #define DEFAULT_SCOPE "default"
 
@@ -94,7 +94,7 @@ bool td_tf_serving_apply(td_options *options, bool port_given, td_error *err) {
         return td_fail(err, TD_INVALID, "--model_name needs --model_base_path");
     bool flags = options->model_base_path || options->model_config_file;
     if (!flags && !read_environment(options, err)) return false;
-    if (options->rest_api_timeout_ms) options->timeout = options->rest_api_timeout_ms * MILLISECOND;
+    if (options->rest_api_timeout_ms) options->timeout = options->rest_api_timeout_ms;
     if (!flags && !options->rest_api_port && !td_tf_serving_in_environment()) return true;
 
     /* Beside --rest_api_port, --port is TF Serving's gRPC port. */

@@ -2,7 +2,7 @@
 #include "engine/base/list.h"
 #include "engine/exec/compile.h"
 #include "engine/exec/cut.h"
-#include "engine/exec/run.h"
+#include "engine/exec/runner.h"
 
 #include <uv.h>
 
@@ -43,6 +43,7 @@ static void free_cache(void *compiled) {
     uv_cond_destroy(&cache->compiled);
     uv_mutex_destroy(&cache->lock);
     free(cache);
+    td_runners_note_model_gone();
 }
 
 static bool add_cache(td_model *model, td_error *err) {

@@ -17,10 +17,15 @@ struct td_runner {
     td_map bindings;
     td_link used; /* least recently first */
     size_t binding_bytes;
+    uint64_t models_gone; /* as of its last new binding */
     TD_VECTOR(int64_t) key;
     TD_VECTOR(td_storage *) frames; /* by depth */
     kept_proof *proofs;
 };
+
+static _Atomic uint64_t models_gone;
+
+void td_runners_note_model_gone(void) { models_gone++; }
 
 td_runner *td_runner_new(td_team *team) {
     td_runner *runner = calloc(1, sizeof *runner);
@@ -93,7 +98,10 @@ td_binding *td_runner_bind(td_runner *runner, const td_plan *plan, const td_grap
         td_list_move_last(&runner->used, &binding->link);
         return binding;
     }
-    shrink_cache(runner, BINDING_CACHE_BYTES);
+    /* It cannot tell which bindings were that model's, and making the others again is cheap. */
+    uint64_t gone = models_gone;
+    shrink_cache(runner, gone == runner->models_gone ? BINDING_CACHE_BYTES : 0);
+    runner->models_gone = gone;
     if (!(binding = td_binding_new(plan, graph, inputs, td_team_size(runner->team), err))) return NULL;
     binding->key = (td_slice){td_arena_copy(&binding->arena, key.data, key.size), key.size};
     if (!binding->key.data || !td_map_put(&runner->bindings, binding->key, binding)) {

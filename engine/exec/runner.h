@@ -17,6 +17,8 @@ typedef struct {
     unsigned effort; /* since the last look at the clock */
 } td_execution;
 
+/* Has every runner drop its bindings before it next makes one. Any thread may call it. */
+void td_runners_note_model_gone(void);
 /* A context with the runner's team and a fresh seed. */
 td_context td_runner_context(td_runner *runner);
 /* The binding for these inputs. It lasts until the next call, and for as long as it is marked `running`. */

@@ -3,9 +3,6 @@
 #include "engine/service/registry_entry.h"
 
 #include <ctype.h>
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 td_registry *td_registry_new(const td_version_options *options, td_error *err) {
     td_registry *registry = calloc(1, sizeof *registry);
@@ -97,9 +94,7 @@ void td_entry_publish(td_registry *registry, td_entry *entry, td_slots slots, bo
     entry->unloaded = unloaded;
     pthread_rwlock_unlock(&registry->table);
     td_slots_free(&old);
-#ifdef __GLIBC__
-    malloc_trim(0); /* what the old versions held, and what loading needed only for a while */
-#endif
+    td_return_free_memory(); /* what loading needed only for a while */
 }
 
 void td_entry_remove(td_registry *registry, td_entry *entry) {

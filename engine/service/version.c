@@ -2,15 +2,23 @@
 
 #include "engine/exec/run.h"
 
+#include <malloc.h>
 #include <uv.h>
 
 enum { TRIAL_NANOSECONDS = 1000000000, TRIAL_BYTES = 64 << 20 };
+
+void td_return_free_memory(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}
 
 void td_version_release(td_version *version) {
     if (!version || atomic_fetch_sub_explicit(&version->references, 1, memory_order_acq_rel) != 1) return;
     td_model_release(version->model);
     td_arena_free(&version->arena);
     free(version);
+    td_return_free_memory();
 }
 
 static bool choose_signature(td_version *version, td_error *err) {

@@ -26,6 +26,8 @@ static inline td_version *td_version_retain(td_version *version) {
 }
 /* Takes NULL. */
 void td_version_release(td_version *version);
+/* Gives the heap's unused pages back to the system, as the last release of a version does. */
+void td_return_free_memory(void);
 
 typedef struct {
     /* Optional: changes each model after import and before it is prepared, as --state does. */

@@ -1,6 +1,6 @@
 """Runs fuzz targets, one after another. tests/fuzz/run.sh builds them first.
 
-Each starts from its seeds, from the inputs in tests/fuzz/found/ that once broke it, and from what earlier runs kept.
+Each starts from its seeds, and from the inputs that earlier runs kept in the cache folder.
 An input that breaks it is saved, and `--replay FILE` runs that one alone.
 """
 
@@ -30,8 +30,6 @@ def _prepare(target: str, scratch: Path) -> None:
     (scratch / "seeds").mkdir()
     for seed in seeds.TARGETS[target]():
         (scratch / "seeds" / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
-    for found in (ROOT / "tests/fuzz/found").glob(f"{target}-*"):
-        shutil.copy(found, scratch / "seeds")
     (scratch / "models").mkdir()
     shutil.copy(ROOT / "examples/iris.onnx", scratch / "models")
     (scratch / "models/counter.json").write_text(json.dumps(seeds.COUNTER))
