@@ -59,9 +59,9 @@ typedef struct td_gemm_kernels {
     /* Computes the whole product on the calling thread, blocked for the caches. */
     void (*run)(const td_gemm *gemm);
 
-    /* The product with both operands rounded to 16 bits, which is up to twice as fast and at least as accurate as one
-     * in bfloat16. Where `can_narrow` is false, this CPU would gain nothing by it and the other two must not be used.
-     */
+    /* The product with both operands rounded to 16 bits, which is up to twice as fast; docs/kernels.md has its error.
+     * Where `can_narrow` is false, this CPU would gain nothing by it, and the other two functions must not be used.
+     * A `run` takes up to half a megabyte of stack, with or without them. */
     bool (*can_narrow)(void);
     size_t (*narrow_column_floats)(size_t depth);
     /* As `pack`, with narrow_column_floats(depth) in the place of `depth` floats for each column. */

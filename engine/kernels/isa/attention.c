@@ -14,6 +14,7 @@ extern const td_gemm_kernels TD_KERNEL(gemm);
 
 static size_t scratch_floats(const td_attention *attention) {
     size_t few = TD_MIN(attention->queries, FEW_QUERIES) * td_round_up(attention->keys, TD_LANES);
+    if (attention->queries <= FEW_QUERIES) return few;
     size_t features = attention->head_size + attention->value_size;
     size_t compact = attention->queries > COMPACTING_QUERIES ? attention->keys * features : 0;
     return TD_MAX(few, (BLOCK_KEYS + features) * PANEL_COLUMNS + compact);

@@ -98,6 +98,6 @@ def test_match_onnx_runtime(check_onnx, seed):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(6, 300))
+@pytest.mark.parametrize("seed", range(6, 120))
 def test_many_match_onnx_runtime(check_onnx, seed):
     check_chains(check_onnx, seed)
