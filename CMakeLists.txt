@@ -77,6 +77,7 @@ if(TD_TESTS)
   file(GLOB other_sources CONFIGURE_DEPENDS tests/cross/*.c tests/fuzz/*.c)
   add_library(linted_only OBJECT EXCLUDE_FROM_ALL ${other_sources})
   target_include_directories(linted_only PRIVATE tests/cross)
+  target_compile_definitions(linted_only PRIVATE TD_ISA=baseline TD_LANES=4)
   target_link_libraries(linted_only PRIVATE tensord_server)
 endif()
 

@@ -80,7 +80,7 @@ def _padded(name: str, items: list[np.ndarray]) -> Arrays:
     shapes = np.array([item.shape + (-1,) * (rank - item.ndim) for item in items], np.int64)
     stack = np.zeros((len(items), *np.abs(shapes).max(0)), items[0].dtype)
     for index, item in enumerate(items):
-        stack[index, *map(slice, np.abs(shapes[index]))] = item.reshape(np.abs(shapes[index]))
+        stack[index, ...][tuple(slice(size) for size in np.abs(shapes[index]))] = item.reshape(np.abs(shapes[index]))
     return {name: stack, f"{name}_shapes": shapes}
 
 

@@ -19,7 +19,7 @@ def _build(folder: Path) -> Path:
     libraries = [BINARY.parent / f"libtensord_{part}.a" for part in ("server", "api", "engine")]
     subprocess.run(["cc", *flags, "-D_GNU_SOURCE", "-c", f"{source}.c", "-o", folder / "ours.o"], check=True)
     headers = [f"-I{path}" for path in Path("/usr/include").glob("dragonbox-*")]
-    peers = ["-luv", "-lsimdjson", "-ldragonbox_to_chars", "-o", folder / "numbers"]
+    peers = ["-luv", "-lsimdjson", "-ldragonbox_to_chars", "-o", f"{folder}/numbers"]
     subprocess.run(["c++", *flags, *headers, f"{source}.cpp", folder / "ours.o", *libraries, *peers], check=True)
     return folder / "numbers"
 

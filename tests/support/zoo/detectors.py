@@ -11,7 +11,7 @@ from tests.support.client import Arrays
 
 SMALL = {"num_classes": 4, "min_size": 128, "max_size": 192}
 REGIONS = {"rpn_post_nms_top_n_test": 20, "box_detections_per_img": 5}
-DETECTORS = {
+DETECTORS: dict[str, tuple[str, dict[str, Any], list[str]]] = {
     "mask-rcnn": ("MaskRCNN", SMALL | REGIONS, ["boxes", "labels", "scores", "masks"]),
     "keypoint-rcnn": ("KeypointRCNN", SMALL | REGIONS, ["boxes", "labels", "scores", "keypoints", "keypoints_scores"]),
     "fcos": ("FCOS", SMALL | {"score_thresh": 0.0, "detections_per_img": 5}, ["boxes", "scores", "labels"]),
