@@ -66,7 +66,7 @@ def test_no_acknowledged_write_is_lost_torn_or_doubled_by_a_kill(start, kills):
             for future in running:
                 future.result()
             daemon.start()
-            for writer in keyed:
+            for writer in writers:  # this also waits out a commit that the database is still finishing
                 writer.add()
             assert keyed[0].scope.count() == sum(writer.acknowledged for writer in keyed)
             for sharers in [crowd, *([writer] for writer in plain)]:

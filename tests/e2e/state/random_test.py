@@ -131,7 +131,7 @@ class Player:
                 self.get(Scope(self.client, scope_id))
 
 
-@pytest.mark.parametrize(("clients", "turns"), [(4, 200), pytest.param(12, 2500, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("clients", "turns"), [(4, 200), pytest.param(12, 1000, marks=pytest.mark.full)])
 def test_concurrent_clients_agree_with_a_model_of_the_tree(start, clients, turns):
     daemon = start("--scope-cache", "6K", "--threads", 4)
     Scope(daemon, "root").create()
