@@ -1,7 +1,7 @@
 #include "engine/training/train.h"
 
 #include "engine/exec/runner.h"
-#include "engine/training/selection.h"
+#include "engine/training/features.h"
 #include "engine/training/trainee.h"
 
 typedef struct {
@@ -13,8 +13,9 @@ typedef struct {
     td_plan *plan;
     td_trainee *trainees; /* one for each slot of the recipe */
     td_run run;
-    td_tensor *pairs; /* among the run's results */
-    size_t result_count;
+    td_tensor *pairs;    /* among the run's results */
+    td_tensor *features; /* among its feeds; owned */
+    size_t result_count, feature_count;
 
     /* By slot, and borrowed: each variable's override, or "none". */
     const td_tensor **values;
@@ -39,27 +40,51 @@ static bool make_recipe(trainer *t, const td_choice *choices, td_error *err) {
     return true;
 }
 
-static bool make_plan(trainer *t, td_error *err) {
-    td_query query = t->job->query;
-    size_t feed_count = query.feeds.count, fetch_count = query.fetches.count;
-    t->result_count = fetch_count + 1 + 2 * t->recipe->count;
-    td_value **fetches = TD_ARENA_NEW(&t->arena, td_value *, fetch_count + 1);
-    td_tensor *tensors = TD_ARENA_NEW(&t->arena, td_tensor, feed_count + 1 + t->result_count);
-    if (!fetches || !tensors) return td_fail_memory(err);
-    for (size_t i = 0; i < fetch_count; i++) fetches[i] = query.fetches.items[i];
-    for (size_t i = 0; i < feed_count; i++) tensors[i] = t->job->feeds[i];
-    fetches[fetch_count] = t->training->output;
-    tensors[feed_count] = t->training->labels;
-    t->run.feeds = tensors;
-    t->run.results = tensors + feed_count + 1;
-    t->pairs = t->run.results + fetch_count + 1;
+static td_value **joined(td_arena *arena, td_values first, td_values second) {
+    td_value **both = TD_ARENA_NEW(arena, td_value *, first.count + second.count);
+    for (size_t i = 0; both && i < first.count + second.count; i++)
+        both[i] = i < first.count ? first.items[i] : second.items[i - first.count];
+    return both;
+}
 
-    query.fetches = (td_values){fetches, fetch_count + 1};
+static bool compute_features(trainer *t, td_values features, td_tensor *results, td_runner *runner, td_error *err) {
+    td_query query = {t->job->query.feeds, features, .options = t->job->query.options};
+    td_plan *plan = td_plan_get(t->job->model, &query, t->run.overrides, t->run.override_count, err);
+    td_run run = t->run;
+    run.results = t->features = results;
+    bool ok = plan && td_plan_run(plan, runner, &run, err);
+    td_plan_release(plan);
+    t->feature_count = ok ? features.count : 0;
+    for (size_t i = 0; i < t->feature_count; i++) t->room.context.memory_used += td_tensor_bytes(&results[i]);
+    return ok;
+}
+
+/* The plan's feeds are the request's, the features, and the labels. */
+static bool make_plan(trainer *t, const td_choice *choices, td_runner *runner, td_error *err) {
+    td_query query = t->job->query;
+    td_values features = TD_NO_INPUTS;
+    size_t feed_count = query.feeds.count, fetch_count = query.fetches.count;
+    query.fetches = (td_values){joined(&t->arena, query.fetches, TD_IN(t->training->output)), fetch_count + 1};
+    if (!query.fetches.items ||
+        (t->training->steps > 1 &&
+         !td_find_fixed_features(t->job->model, query.feeds, query.fetches, choices, &t->arena, &features)))
+        return td_fail_memory(err);
+    query.feeds = (td_values){joined(&t->arena, query.feeds, features), feed_count + features.count};
+    t->result_count = query.fetches.count + 2 * t->recipe->count;
+    td_tensor *tensors = TD_ARENA_NEW(&t->arena, td_tensor, query.feeds.count + 1 + t->result_count);
+    if (!query.feeds.items || !tensors) return td_fail_memory(err);
+    for (size_t i = 0; i < feed_count; i++) tensors[i] = t->job->feeds[i];
+    tensors[query.feeds.count] = t->training->labels;
+    t->run.feeds = tensors;
+    t->run.results = tensors + query.feeds.count + 1;
+    t->pairs = t->run.results + query.fetches.count;
+
     query.extend = td_extend_for_step;
     query.extension = (td_slice){(const char *)t->recipe, td_step_recipe_size(t->recipe->count)};
     query.changing = t->recipe->slots;
     query.changing_count = t->recipe->count;
-    return (t->plan = td_plan_get(t->job->model, &query, t->run.overrides, t->run.override_count, err));
+    t->plan = td_plan_get(t->job->model, &query, t->run.overrides, t->run.override_count, err);
+    return t->plan && (features.count == 0 || compute_features(t, features, tensors + feed_count, runner, err));
 }
 
 static bool load_trainees(trainer *t, const td_choice *choices, td_error *err) {
@@ -83,7 +108,7 @@ static bool load_trainees(trainer *t, const td_choice *choices, td_error *err) {
     return any || td_fail(err, TD_INVALID, "the loss has no gradient with respect to any of the variables to train");
 }
 
-static bool prepare(trainer *t, td_error *err) {
+static bool prepare(trainer *t, td_runner *runner, td_error *err) {
     const td_model *model = t->job->model;
     size_t slot_count = model->variables.count;
     td_choice *choices = TD_ARENA_NEW(&t->arena, td_choice, slot_count);
@@ -91,7 +116,7 @@ static bool prepare(trainer *t, td_error *err) {
     t->overrides = TD_ARENA_NEW(&t->arena, td_override, slot_count);
     if (!choices || !t->values || !t->overrides) return td_fail_memory(err);
     if (!td_choose_variables(model, t->training->variables, choices, err) || !make_recipe(t, choices, err) ||
-        !make_plan(t, err))
+        !make_plan(t, choices, runner, err))
         return false;
     if (!(t->trainees = TD_ARENA_NEW(&t->arena, td_trainee, t->recipe->count)) ||
         (td_plan_writes(t->plan) && !(t->assigned = TD_ARENA_NEW(&t->arena, td_tensor, slot_count))))
@@ -179,11 +204,12 @@ bool td_train(td_job *job, const td_training *training, td_runner *runner, td_ru
     t.room.context.memory_limit = run->memory_limit ? run->memory_limit : TD_DEFAULT_RUN_MEMORY;
     td_claim claim = {run->budget};
     if (run->budget) t.room.context.claim = &claim;
-    bool ok = prepare(&t, err);
+    bool ok = prepare(&t, runner, err);
     for (size_t step = 0; ok && step < training->steps; step++) ok = take_step(&t, runner, step, err);
     ok = ok && save(&t, run, err);
     for (size_t i = 0; t.trainees && i < t.recipe->count; i++) td_trainee_free(&t.trainees[i]);
     if (t.assigned) td_tensors_release(t.assigned, job->model->variables.count);
+    td_tensors_release(t.features, t.feature_count);
     td_tensor_release(&t.room.scratch);
     if (claim.bytes) claim.budget->claimed -= claim.bytes;
     td_plan_release(t.plan);

@@ -210,14 +210,21 @@ FLOWS = {
 }
 
 
-@pytest.mark.parametrize("flow", FLOWS)
-def test_control_flow_matches_central_differences(daemon, flow):
+WITH_LISTS = ["loop", "scan", "tensor-arrays", "sequence-read-where-it-grows"]
+SECOND_ORDER = [node("curved", "Sin", "y"), node("first_order", "Gradient", "curved", "w")]
+
+
+@pytest.mark.parametrize(
+    ("flow", "of"),
+    [*((flow, "y") for flow in FLOWS), *((flow, "first_order") for flow in FLOWS if flow not in WITH_LISTS)],
+)
+def test_control_flow_matches_central_differences(daemon, flow, of):
     random = np.random.default_rng(0)
-    daemon.upload("flow", graph(*COMMON, *FLOWS[flow]))
+    daemon.upload("flow", graph(*COMMON, *FLOWS[flow], *SECOND_ORDER, outputs={"y": of}))
     for trips in (0, 1, 3):
         point = {**FEEDS, "w": np.array(W)}
         seed = random.normal(size=daemon.run("flow", {**FEEDS, "n": trips})["y"].shape)
-        found = gradients(daemon, "flow", {**FEEDS, "n": trips}, of="y", wrt=list(point), seed=seed)
+        found = gradients(daemon, "flow", {**FEEDS, "n": trips}, wrt=list(point), seed=seed)
         for name, value in point.items():
             step = random.normal(size=value.shape) * 1e-6
             above, below = (daemon.run("flow", {**point, "n": trips, name: value + s})["y"] for s in (step, -step))

@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from tests.support import oracle
-from tests.support.client import ServerError, from_native
+from tests.support.client import HEADER_LENGTH, ServerError, from_native
 from tests.support.graphs import graph, node
 from tests.support.training import gradients, labelled, new_scope, train, variable
 from tests.support.zoo.perceptrons import perceptron
@@ -189,6 +189,39 @@ def test_optimizer_state_survives_a_crash_goes_with_a_fork_and_is_not_inherited(
         oracle.assert_close(variable(daemon, each, "linear/fc.w"), expected.astype(np.float32), 1e-6)
 
 
+@pytest.mark.parametrize("extra", ["fixed", "counted", "trained-in-a-branch", "differentiated"])
+def test_several_steps_in_a_call_equal_as_many_calls(daemon, extra):
+    """A call computes the layers below the trained ones once, where they are the same in every step."""
+    through_head = graph(node("inner", "MatMul", "hidden", "head"))
+    term = {
+        "fixed": [node("term", "ReduceMean", "low", [1])],
+        "counted": [node("tick", "AssignAdd", "count", 1), node("term", "Mul", "side", "tick")],
+        "trained-in-a-branch": [node("term", "If", True, then_branch=through_head, else_branch={"outputs": ["side"]})],
+        "differentiated": [node("slope", "Gradient", "hidden", "x"), node("term", "ReduceSum", "slope", [1])],
+    }[extra]
+    nodes = [
+        node("x", "Input", shape=["batch", 70]),
+        node("count", "Variable", initializer=0.0, trainable=False),
+        node("body", "Variable", initializer=W.tolist()),
+        node("head", "Variable", shape=[3, 3]),
+        node("low", "MatMul", "x", "body"),
+        node("hidden", "Tanh", "low"),
+        node("side", "Sin", "low"),
+        node("top", "MatMul", "hidden", "head"),
+    ]
+    daemon.upload("deep", graph(*nodes, *term, node("y", "Add", "top", "term")))
+    request = {"feeds": {"x": X.tolist()}, "loss": labelled("squared_error", SHARES), "variables": ["head"]}
+    request |= {"optimizer": {"learning_rate": 0.1}, "fetches": ["hidden", "y"]}
+    once, often = new_scope(daemon, durable=False), new_scope(daemon, durable=False)
+    for scope in (once, often):
+        daemon.call("PUT", f"/api/v1/scopes/{scope}/variables/deep/body", (2 * W).tolist())
+    together = train(daemon, "deep", once, **request, steps=4)
+    apart = [train(daemon, "deep", often, **request) for _ in range(4)]
+    assert together["losses"] == pytest.approx([reply["loss"] for reply in apart], 1e-5)
+    for name, tensor in together["outputs"].items():
+        oracle.assert_close(from_native(tensor), from_native(apart[0]["outputs"][name]), 1e-6)
+
+
 def test_a_weight_that_is_a_factor_of_another_gradient_keeps_its_old_value(daemon):
     a, b = RANDOM.normal(size=(4, 70)), RANDOM.normal(size=(70, 80))
     weights = [node(name, "Variable", initializer=value.tolist()) for name, value in (("a", a), ("b", b))]
@@ -308,6 +341,21 @@ def test_the_new_weights_and_moments_count_against_the_memory_of_a_run(serve, tm
     train(daemon, "mlp", scope, feeds, "y", optimizer={"kind": "sgd", "momentum": 0.9}, steps=3)
     with pytest.raises(ServerError, match=r"^413 .*memory limit"):
         train(daemon, "mlp", scope, feeds, "y", optimizer="adam")
+
+
+def test_a_retry_does_not_train_twice_and_tensors_may_be_binary(daemon, scope):
+    x, labels = X.astype(np.float32), CLASSES.astype(np.int32)
+    feed, label = (
+        {"dtype": a.dtype.name, "shape": a.shape, "parameters": {"binary_data_size": a.nbytes}} for a in (x, labels)
+    )
+    head = json.dumps({"loss": {"kind": "cross_entropy", "labels": label}, "feeds": {"x": feed}}).encode()
+    body, headers = head + labels.tobytes() + x.tobytes(), {"X-Scope": scope, HEADER_LENGTH: str(len(head))}
+    path = "/api/v1/models/linear/train"
+    first, again = (daemon.request("POST", path, body, headers | {"Idempotency-Key": "once"}).ok() for _ in range(2))
+    assert first.json() == again.json() == {"loss": pytest.approx(train_linear(1, by_class)[0][0], 1e-5)}
+    conditional = headers | {"If-Match": first.headers["ETag"]}
+    assert [daemon.request("POST", path, body, conditional).status for _ in range(2)] == [200, 412]
+    assert variable(daemon, scope, "linear/fc.w:adam_step") == 2
 
 
 def test_training_needs_a_scope(daemon, scope):

@@ -32,6 +32,16 @@ static void add_up(test_expression *e) {
     e->output_count = 1;
 }
 
+/* The same sum over the gradients of a function of that sum. */
+static void add_up_gradients(test_expression *e) {
+    add_up(e);
+    td_value *curved = TD_EMIT(e->model->graph, "Sin", e->outputs[0]);
+    for (size_t i = 0; i < e->input_count; i++)
+        e->outputs[i] = TD_EMIT(e->model->graph, "Gradient", curved, e->inputs[i]);
+    e->output_count = e->input_count;
+    if (td_graph_ok(e->model->graph, NULL)) add_up(e);
+}
+
 static double total_at(test_expression *e, td_plan *plan, td_runner *runner, double *x, double value) {
     td_tensor total;
     td_error err;
@@ -73,12 +83,12 @@ static bool agrees(const td_tensor *gradient, const td_tensor *slopes, double to
 }
 
 /* Asks for all the gradients at once, or for the last alone. */
-static bool rules_agree(const char *text, td_dtype dtype, bool open, bool all, const td_tensor *slopes,
-                        td_runner *runner, td_error *err) {
+static bool rules_agree(const char *text, void (*finish)(test_expression *), td_dtype dtype, bool open, bool all,
+                        const td_tensor *slopes, td_runner *runner, td_error *err) {
     test_expression e;
     td_wrt wrt[TEST_MOST_VALUES];
     td_tensor gradients[TEST_MOST_VALUES] = {0};
-    bool ok = test_expression_build(&e, text, dtype, open ? TEST_EVERY_SIZE : TEST_NO_SIZE, add_up, err);
+    bool ok = test_expression_build(&e, text, dtype, open ? TEST_EVERY_SIZE : TEST_NO_SIZE, finish, err);
     size_t first = all ? 0 : e.input_count - 1;
     for (size_t i = 0; i < e.input_count; i++) wrt[i] = (td_wrt){e.inputs[i]};
     td_gradient_request request = {e.outputs[0], .wrt = wrt + first, .count = e.input_count - first};
@@ -98,10 +108,11 @@ static bool check_case(const char *text, td_map *checked, td_runner *runner, td_
     test_expression e;
     td_tensor slopes[TEST_MOST_VALUES] = {0};
     bool ok = test_expression_build(&e, text, TD_FLOAT64, TEST_NO_SIZE, add_up, err) &&
-              differences(&e, runner, slopes, err) && rules_agree(text, TD_FLOAT64, false, true, slopes, runner, err) &&
-              rules_agree(text, TD_FLOAT64, true, true, slopes, runner, err) &&
-              rules_agree(text, TD_FLOAT32, false, false, slopes, runner, err) &&
-              rules_agree(text, TD_FLOAT32, true, true, slopes, runner, err);
+              differences(&e, runner, slopes, err) &&
+              rules_agree(text, add_up, TD_FLOAT64, false, true, slopes, runner, err) &&
+              rules_agree(text, add_up, TD_FLOAT64, true, true, slopes, runner, err) &&
+              rules_agree(text, add_up, TD_FLOAT32, false, false, slopes, runner, err) &&
+              rules_agree(text, add_up, TD_FLOAT32, true, true, slopes, runner, err);
     const td_graph *graph = e.model->graph;
     for (size_t n = 0; n < graph->nodes.count && !td_node_is(graph->nodes.items[n], "Size"); n++)
         cr_assert(td_map_put(checked, td_slice_of(graph->nodes.items[n]->op->name), checked));
@@ -128,5 +139,24 @@ Test(gradient, every_rule_matches_finite_differences) {
                            err.message);
     }
     td_map_free(&checked);
+    td_runner_free(runner);
+}
+
+Test(gradient, a_second_derivative_is_right_or_refused) {
+    td_runner *runner = td_runner_new(NULL);
+    size_t right = 0;
+    for (size_t i = 0; i < TD_COUNT_OF(cases); i++) {
+        test_expression e;
+        td_error err;
+        td_tensor slopes[TEST_MOST_VALUES] = {0};
+        bool ok = test_expression_build(&e, cases[i], TD_FLOAT64, TEST_NO_SIZE, add_up_gradients, &err) &&
+                  differences(&e, runner, slopes, &err) &&
+                  rules_agree(cases[i], add_up_gradients, TD_FLOAT64, false, true, slopes, runner, &err);
+        cr_expect(ok || err.code == TD_UNSUPPORTED, "%s: %s", cases[i], err.message);
+        right += ok;
+        td_tensors_release(slopes, TEST_MOST_VALUES);
+        test_expression_free(&e);
+    }
+    cr_expect_gt(right, TD_COUNT_OF(cases) / 2);
     td_runner_free(runner);
 }
