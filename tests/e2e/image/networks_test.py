@@ -6,6 +6,7 @@ import pytest
 from tests.support import oracle, zoo
 from tests.support.network import Network
 from tests.support.plans import planned_ops
+from tests.support.scopes import Scope
 
 
 def conv(net, x, inputs, outputs, size=1, group=1, **attributes):
@@ -94,6 +95,34 @@ def test_a_channels_last_model_runs_with_no_transpose(check_onnx):
     net.fetch(wrapped(lambda y: conv(net, y, 16, 4), x))
     check_onnx(net.model(), net.feeds)
     assert planned_ops(net.model(), net.feeds) == {"PackedConv": 1, "MaxPool": 1, "SeparableConv": 1}
+
+
+def test_nan_and_infinity_stay_where_they_belong(check_onnx):
+    net = Network()
+    for odd in (np.nan, np.inf):
+        for size, side, group in ((1, 8, 1), (3, 8, 1), (3, 24, 1), (3, 8, 32)):
+            image = net.normal(1, 32, side, side)
+            image[0, 5, 3, 4] = odd
+            net.fetch(conv(net, net.feed(image), 32, 32, size, group))
+        # Zeros may be left out of a product only while every weight is finite.
+        weights = net.normal(32, 32, 1, 1)
+        weights[7, 9] = odd
+        net.fetch(net.Conv(net.feed(np.zeros((1, 32, 4, 4), np.float32)), weights))
+    check_onnx(net.model(), net.feeds)
+
+
+def test_a_scope_can_override_a_folded_batch_norm(daemon):
+    net = Network()
+    x = conv(net, net.feed(net.normal(1, 4, 6, 6)), 4, 8, 3)
+    scale = f"w{len(net.weights)}"
+    net.fetch(net.Relu(batch_norm(net, x, 8)))
+    daemon.upload("folded", net.model())
+    original = oracle.run_reference(net.model(), net.feeds)
+    net.weights[scale] = net.normal(8)
+    Scope(daemon, "rescaled").create().put(f"folded/{scale}", net.weights[scale])
+    tuned = oracle.run_reference(net.model(), net.feeds)
+    oracle.assert_outputs_close(daemon.infer("folded", net.feeds, scope="rescaled"), tuned)
+    oracle.assert_outputs_close(daemon.infer("folded", net.feeds), original)
 
 
 def check_served(serve, name, **sizes):

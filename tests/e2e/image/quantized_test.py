@@ -136,6 +136,19 @@ def test_other_qlinear_ops(check_rounded):
     check_rounded(net)
 
 
+def test_empty_tensors(run_onnx):
+    net = Network()
+    result = np.float32(0.1), np.uint8(3)
+    x = quantised(net, np.uint8, 0, 4, 5, 5)
+    net.fetch(net.QLinearConv(*x, *quantised_weights(net, np.int8, 2, 2, 4, 3, 3), *result))
+    net.fetch(net.QLinearAdd(*x, *x, *result, **MICROSOFT))
+    net.fetch(net.MatMulInteger(net.feed(whole(net, np.uint8, 2, 0)), whole(net, np.int8, 0, 3)))
+    net.fetch(*net.DynamicQuantizeLinear(net.feed(net.normal(0, 3)), outputs=3))
+    outputs = run_onnx(net.model(), net.feeds)
+    assert [outputs[name].shape for name in net.outputs] == [(0, 2, 3, 3), (0, 4, 5, 5), (2, 3), (0, 3), (), ()]
+    assert not outputs[net.outputs[2]].any()
+
+
 def test_matmul_nbits(check_onnx):
     net = Network()
     for _ in range(40):
