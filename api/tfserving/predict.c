@@ -134,10 +134,17 @@ static bool check_all_given(const prediction *p, td_error *err) {
     return true;
 }
 
+static bool check_dense(const td_ports *ports, td_error *err) {
+    for (const td_port *port = ports->items; port < ports->items + ports->count; port++)
+        if (port->value->type.dtype == TD_SEQUENCE)
+            return td_fail(err, TD_UNSUPPORTED, "'%s' is a sequence, which this protocol cannot carry", port->name);
+    return true;
+}
+
 static bool read_request(td_inference *inference, td_error *err) {
     td_json given[2];
     const td_signature *signature = td_tfserving_read_body(inference, (const char *[]){"instances", "inputs"}, given);
-    if (!signature) return false;
+    if (!signature || !check_dense(&signature->inputs, err) || !check_dense(&signature->outputs, err)) return false;
     prediction *p = inference->state =
         td_arena_copy(&inference->exchange->arena, &(prediction){inference, &signature->inputs}, sizeof *p);
     if (!p) return td_fail_memory(err);
@@ -151,12 +158,8 @@ static bool read_request(td_inference *inference, td_error *err) {
         !(signature->inputs.count ? read_columns(p, &given[INPUTS]) : td_json_skip(&given[INPUTS], NULL)))
         return false;
     for (const td_port *port = signature->outputs.items; port < signature->outputs.items + signature->outputs.count;
-         port++) {
-        if (port->value->type.dtype == TD_SEQUENCE)
-            return td_fail(err, TD_UNSUPPORTED, "output '%s' is a sequence, which this protocol cannot carry",
-                           port->name);
+         port++)
         if (!td_inference_fetch(inference, (td_fetch){port->value, td_slice_of(port->name)}, err)) return false;
-    }
     return check_all_given(p, err) && td_tfserving_add_targets(inference, signature, err);
 }
 

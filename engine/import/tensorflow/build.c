@@ -3,12 +3,12 @@
 #include "engine/base/protobuf.h"
 #include "engine/import/tensorflow/convert.h"
 
-enum { DEEPEST_CALLS = 64, MOST_LISTED = 64, LONGEST_NAME = 1024 };
+enum { LONGEST_NAME = 1024 };
 
 /* ---- Graphs ---- */
 
 static td_flow_node flow_node_of(td_tf_file *file, const td_tf_node *node, td_arena *arena) {
-    td_flow_node flow = {
+    return (td_flow_node){
         td_arena_printf(arena, "node '%.*s' (%.*s)", TD_SLICE_ARGS(node->name), TD_SLICE_ARGS(node->op)),
         td_flow_role_of(node->op),
         td_proto_find_bytes(td_tf_attr(node, "frame_name"), TD_TF_TEXT, &file->broken),
@@ -16,12 +16,10 @@ static td_flow_node flow_node_of(td_tf_file *file, const td_tf_node *node, td_ar
         node->input_count,
         node->after,
         node->after_count};
-    return flow;
 }
 
-/* The origins are in `arena`, and so are the nodes that the result borrows. */
-static td_dataflow *order(td_tf_file *file, const td_tf_graph *source, const size_t *wanted, size_t wanted_count,
-                          td_arena *arena, td_error *err) {
+td_dataflow *td_tf_order(td_tf_file *file, const td_tf_graph *source, const size_t *wanted, size_t wanted_count,
+                         td_arena *arena, td_error *err) {
     td_flow_node *nodes = TD_ARENA_NEW(arena, td_flow_node, source->count);
     bool ok = nodes;
     for (size_t i = 0; ok && i < source->count; i++)
@@ -74,12 +72,11 @@ bool td_tf_build(td_tf_scope *scope, td_graph *graph, const size_t *wanted, size
     td_dataflow *flow = flow_of(scope);
     td_error err;
     if (!td_graph_ok(graph, NULL)) return false;
-    if (builder->depth >= DEEPEST_CALLS)
-        return td_graph_fail(graph, TD_UNSUPPORTED, "functions call themselves, or are nested more than %d deep",
-                             DEEPEST_CALLS);
+    if (builder->depth > TD_TF_DEEPEST_CALLS)
+        return td_graph_fail(graph, TD_UNSUPPORTED, "calls are nested more than %d deep", TD_TF_DEEPEST_CALLS);
     if (!flow) {
         if (!td_map_reserve(&builder->flows, builder->flows.count + 1)) return td_graph_fail_memory(graph);
-        if (!(flow = order(builder->file, scope->source, wanted, wanted_count, td_graph_arena(graph), &err)))
+        if (!(flow = td_tf_order(builder->file, scope->source, wanted, wanted_count, td_graph_arena(graph), &err)))
             return td_graph_fail_with(graph, &err);
         td_map_put(&builder->flows, TD_KEY_OF(scope->source->nodes), flow);
     }
@@ -107,77 +104,6 @@ td_value *td_tf_result(const td_tf_scope *scope, td_graph *graph, td_flow_edge e
     return td_graph_fail(graph, TD_INVALID, "node '%.*s' has no output %d", TD_SLICE_ARGS(name), edge.slot);
 }
 
-/* ---- Ops that are lacking ---- */
-
-typedef struct {
-    td_tf_file *file;
-    td_map seen;
-    TD_VECTOR(td_tf_graph *) functions;
-    td_slice lacking[MOST_LISTED];
-    size_t lacking_count;
-} survey;
-
-static bool note_function(survey *s, td_slice name, td_error *err) {
-    if (td_map_get(&s->seen, name)) return true;
-    td_tf_graph *function = td_tf_function(s->file, name, err);
-    return function &&
-           ((TD_PUSH(&s->functions, function) && td_map_put(&s->seen, name, function)) || td_fail_memory(err));
-}
-
-static bool note_functions_in(survey *s, td_slice message, uint32_t number, td_error *err) {
-    TD_PROTO_EACH(field, message, &s->file->broken) {
-        if (field.number == number && !note_function(s, td_tf_function_name(s->file, td_proto_bytes(&field)), err))
-            return false;
-    }
-    return true;
-}
-
-static bool survey_node(survey *s, const td_tf_node *node, td_error *err) {
-    if (!node->row) {
-        size_t i = 0;
-        while (i < s->lacking_count && !td_slice_equal(s->lacking[i], node->op)) i++;
-        if (i == s->lacking_count && i < MOST_LISTED) s->lacking[s->lacking_count++] = node->op;
-        return true;
-    }
-    if (td_map_get(&s->file->functions, node->op)) return note_function(s, node->op, err);
-    for (size_t i = 0; i < node->attrs.count; i++) {
-        td_slice value = node->attrs.items[i].value, list = td_proto_find_bytes(value, TD_TF_LIST, &s->file->broken);
-        if (td_slice_starts_with(node->attrs.items[i].key, "_")) continue;
-        if (!note_functions_in(s, value, TD_TF_FUNCTION, err) ||
-            !note_functions_in(s, list, TD_TF_LISTED_FUNCTION, err))
-            return false;
-    }
-    return true;
-}
-
-static bool survey_graph(survey *s, const td_tf_graph *graph, const size_t *wanted, size_t count, td_error *err) {
-    td_arena arena = {0};
-    td_dataflow *flow = order(s->file, graph, wanted, count, &arena, err);
-    bool ok = flow;
-    for (size_t i = 0; ok && i < graph->count; i++)
-        if (td_dataflow_reaches(flow, i)) ok = survey_node(s, &graph->nodes[i], err);
-    td_dataflow_free(flow);
-    td_arena_free(&arena);
-    return ok;
-}
-
-bool td_tf_survey(td_tf_file *file, const size_t *wanted, size_t wanted_count, td_error *err) {
-    survey s = {file};
-    bool ok = survey_graph(&s, &file->main, wanted, wanted_count, err);
-    for (size_t i = 0; ok && i < s.functions.count; i++) {
-        const td_tf_graph *function = s.functions.items[i];
-        ok = survey_graph(&s, function, function->wanted, function->effect_count + function->result_count, err);
-    }
-    TD_VECTOR_FREE(&s.functions);
-    td_map_free(&s.seen);
-    if (!ok || !s.lacking_count) return ok;
-    td_error_set(err, TD_UNSUPPORTED, "unsupported ops: ");
-    for (size_t i = 0; i < s.lacking_count; i++)
-        td_error_append(err, "%s%.*s", i ? ", " : "", TD_SLICE_ARGS(s.lacking[i]));
-    if (s.lacking_count == MOST_LISTED) td_error_append(err, " and perhaps more");
-    return false;
-}
-
 /* ---- Models ---- */
 
 /* Gives the builder's model, or NULL. */
@@ -189,6 +115,7 @@ static td_model *finish(td_tf_builder *builder, td_error *err) {
     td_map_free(&builder->flows);
     td_map_free(&builder->resource_of);
     td_map_free(&builder->complex);
+    td_map_free(&builder->optional);
     td_map_free(&builder->twin_of);
     td_map_free(&builder->variable_of);
     td_map_free(&builder->loop_shapes);

@@ -4,6 +4,9 @@
 
 #include "engine/import/tensorflow/file.h"
 
+/* With functions inlined, which can multiply a small file's nodes. */
+enum { TD_TF_MOST_NODES = 1 << 21, TD_TF_DEEPEST_CALLS = 64 };
+
 /* One building of a model. */
 typedef struct {
     td_tf_file *file;
@@ -16,6 +19,7 @@ typedef struct {
     td_map resource_of; /* from a value's id, if that is a handle */
     td_map complex;     /* from a value's id, if its last axis holds real and imaginary parts */
     td_map twin_of;     /* from a value's id; see blocks.c */
+    td_map optional;    /* from a value's id, if it is an input with a default */
     td_map variable_of; /* from the address of a resource, or of a constant's node */
     td_map flows;       /* from the address of a td_tf_graph's nodes */
     td_map loop_shapes; /* from the address of a While's node */
@@ -55,5 +59,8 @@ td_model *td_tf_model_of_graph(td_tf_file *file, td_tf_entries inputs, td_tf_ent
 /* Adds a port for each entry, by key. An entry's value names a value of the main graph. */
 void td_tf_add_ports(const td_tf_scope *scope, td_ports *ports, td_tf_entries entries);
 
-/* Fails with TD_UNSUPPORTED, listing every op that the nodes need and tensord lacks. */
+/* Orders the nodes in `wanted` and all that they need. The result borrows from `arena`. NULL on failure. */
+td_dataflow *td_tf_order(td_tf_file *file, const td_tf_graph *source, const size_t *wanted, size_t wanted_count,
+                         td_arena *arena, td_error *err);
+/* Fails with TD_UNSUPPORTED, listing every op that the nodes need and tensord lacks; or if they cannot be inlined. */
 bool td_tf_survey(td_tf_file *file, const size_t *wanted, size_t wanted_count, td_error *err);

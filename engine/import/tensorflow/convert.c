@@ -6,14 +6,13 @@
 #include "engine/graph/root.h"
 #include "engine/import/tensorflow/tensorflow.h"
 
-/* Inlining can multiply a small file's nodes. */
-enum { MOST_NODES = 1 << 21, MOST_OUTPUTS = 1 << 16 };
+enum { MOST_OUTPUTS = 1 << 16 };
 enum { FORCED_NODES = 64, FORCED_MEMORY = 1 << 16 };
 #define SET_UP_MEMORY ((size_t)8 << 30)
 
 static const td_tf_op *const tables[] = {td_tf_control, td_tf_resources, td_tf_math,    td_tf_arrays,   td_tf_slices,
-                                         td_tf_neural,  td_tf_images,    td_tf_blocks,  td_tf_indexing, td_tf_tables,
-                                         td_tf_lists,   td_tf_strings,   td_tf_spectral};
+                                         td_tf_neural,  td_tf_images,    td_tf_blocks,  td_tf_indexing, td_tf_sparse,
+                                         td_tf_tables,  td_tf_lists,     td_tf_strings, td_tf_spectral};
 
 const td_tf_op *td_tf_find_op(td_slice name, td_arena *arena, const char **as) {
     if (memchr(name.data, ' ', name.size) || memchr(name.data, '=', name.size)) return NULL;
@@ -89,15 +88,21 @@ td_value *td_tf_group(const td_tf_call *c, td_values values) {
 
 /* ---- One node ---- */
 
-/* `first`, then `second`, then the call's inputs that may be dead. */
-static td_values with_dead_inputs(const td_tf_call *c, td_values first, td_values second) {
+/* Converters may use an input for its constant, and never use a handle, so what those carry must be waited for. */
+static bool carries_order(const td_tf_call *c, const td_value *input) {
+    if (td_tf_resource_of(c->builder, input) && (input->ordered || input->after_effect)) return true;
+    return input->may_be_dead && input->node->graph == c->graph;
+}
+
+/* `first`, then `second`, then the inputs that carry an order. */
+static td_values with_ordered_inputs(const td_tf_call *c, td_values first, td_values second) {
     td_value **all = td_tf_values(c, first.count + second.count + c->input_count);
     size_t count = 0;
     if (!all) return TD_NO_INPUTS;
     for (size_t i = 0; i < first.count; i++) all[count++] = first.items[i];
     for (size_t i = 0; i < second.count; i++) all[count++] = second.items[i];
     for (size_t i = 0; i < c->input_count && !td_slice_ends_with(c->node->op, "Merge"); i++)
-        if (c->in[i]->may_be_dead && c->in[i]->node->graph == c->graph) all[count++] = c->in[i];
+        if (carries_order(c, c->in[i])) all[count++] = c->in[i];
     return (td_values){all, count};
 }
 
@@ -152,6 +157,7 @@ static void compute_new_nodes(td_tf_builder *builder, td_graph *graph) {
 static bool force(td_tf_builder *builder, td_value *value, int *budget) {
     td_node *node = value->node;
     if (td_value_constant(value)) return true;
+    if (td_map_get(&builder->optional, TD_KEY_OF(value->id))) return false;
     if (--*budget < 0 || (node->op->flags & TD_OP_RANDOM) || value->type.dtype == TD_SEQUENCE) return false;
     for (int i = 0; i < node->input_count; i++)
         if (node->in[i] && !force(builder, node->in[i], budget)) return false;
@@ -180,9 +186,8 @@ static bool begin(td_tf_call *c, td_values inputs) {
     const td_tf_op *row = c->node->row;
     int64_t output_count = row ? td_tf_output_count(c->builder->file, c->node) : 0;
     if (!row) return td_tf_refuse(c, "the op");
-    if (++c->builder->node_count > MOST_NODES)
-        return td_graph_fail(c->graph, TD_TOO_LARGE, "with its functions inlined the model has over %d nodes",
-                             MOST_NODES);
+    if (++c->builder->node_count > 2 * (size_t)TD_TF_MOST_NODES)
+        return td_graph_fail(c->graph, TD_TOO_LARGE, "its loops are nested too deeply to work out their shapes");
     if (output_count > MOST_OUTPUTS)
         return td_graph_fail(c->graph, TD_TOO_LARGE, "a node can have at most %d outputs", MOST_OUTPUTS);
     if (inputs.count < row->inputs)
@@ -217,8 +222,8 @@ void td_tf_convert(void *context, td_graph *graph, size_t node, td_values inputs
     size_t first_new = td_graph_value_count(graph);
     c.as = c.node->as;
     if (!begin(&c, inputs)) return;
-    td_values gates = with_dead_inputs(&c, c.after, TD_NO_INPUTS);
-    td_values waits = scope->inherited.count ? with_dead_inputs(&c, c.after, scope->inherited) : gates;
+    td_values gates = with_ordered_inputs(&c, c.after, TD_NO_INPUTS);
+    td_values waits = scope->inherited.count ? with_ordered_inputs(&c, c.after, scope->inherited) : gates;
     read_inputs(&c, waits);
     if (!td_graph_ok(graph, NULL)) return;
 

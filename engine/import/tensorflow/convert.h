@@ -49,8 +49,8 @@ typedef struct td_tf_op {
 } td_tf_op;
 
 /* Each ends in a zeroed row. */
-extern const td_tf_op td_tf_math[], td_tf_arrays[], td_tf_slices[], td_tf_indexing[], td_tf_images[], td_tf_blocks[],
-    td_tf_neural[], td_tf_control[], td_tf_resources[], td_tf_tables[], td_tf_lists[], td_tf_strings[],
+extern const td_tf_op td_tf_math[], td_tf_arrays[], td_tf_slices[], td_tf_indexing[], td_tf_sparse[], td_tf_images[],
+    td_tf_blocks[], td_tf_neural[], td_tf_control[], td_tf_resources[], td_tf_tables[], td_tf_lists[], td_tf_strings[],
     td_tf_spectral[];
 
 /* NULL if the op is not supported. */

@@ -1,29 +1,21 @@
-/* Gathers, scatters, segments, counting and searching, and the sparse and ragged ops that are made of them. */
-#include "engine/import/tensorflow/convert.h"
+/* Gathers, scatters, segments and searching. */
+#include "engine/import/tensorflow/indexing.h"
 
 #include <float.h>
 #include <math.h>
 
-static td_value *rest_of_shape(td_graph *g, td_value *x, int64_t first) { return td_tf_sizes(g, x, first, INT64_MAX); }
-static td_value *flat(td_graph *g, td_value *x) { return td_tf_reshape(g, x, TD_INT_VECTOR(g, -1)); }
-
-static td_value *product(td_graph *g, td_value *sizes) {
-    return td_reduce_over(g, "ReduceProd", sizes, TD_AXES(0), true);
-}
-
-/* One more than the largest index, and 0 if there are none. */
-static td_value *extent_of(td_graph *g, td_value *indices) {
+td_value *td_tf_extent(td_graph *g, td_value *indices) {
     td_value *all = TD_TF_JOIN(g, td_tf_vector(g, indices), TD_INT_VECTOR(g, -1));
     return td_offset(g, td_reduce_over(g, "ReduceMax", all, TD_AXES(0), true), 1);
 }
 
-static td_value *compress(td_graph *g, td_value *rows, td_value *kept) {
+td_value *td_tf_compress(td_graph *g, td_value *rows, td_value *kept) {
     return td_emit(g, "Compress", TD_IN(rows, kept), TD_WITH(td_int("axis", 0)));
 }
 
 /* The sizes of `x` after as many axes as `indices` has. */
 static td_value *sizes_past(td_graph *g, td_value *x, td_value *indices) {
-    if (indices && indices->type.shape.rank >= 0) return rest_of_shape(g, x, indices->type.shape.rank);
+    if (indices && indices->type.shape.rank >= 0) return td_tf_sizes_from(g, x, indices->type.shape.rank);
     return TD_EMIT(g, "Slice", TD_EMIT(g, "Shape", x), TD_EMIT(g, "Shape", TD_EMIT(g, "Shape", indices)),
                    TD_INT_VECTOR(g, INT64_MAX));
 }
@@ -35,8 +27,7 @@ static td_value *rows_for(td_graph *g, td_value *x, td_value *indices) {
 
 /* ---- Gathers and scatters ---- */
 
-/* ONNX counts a negative index from the end, where TensorFlow refuses it. */
-static td_value *from_start(td_graph *g, td_value *indices) {
+td_value *td_tf_from_start(td_graph *g, td_value *indices) {
     if (!td_dtype_in(td_tf_dtype_of(indices), TD_INDICES)) indices = td_cast(g, indices, TD_INT32);
     const td_tensor *known = indices && indices->type.data ? td_value_constant(indices) : NULL;
     for (size_t i = 0; known && i < td_tensor_count(known); i++)
@@ -48,7 +39,7 @@ static td_value *from_start(td_graph *g, td_value *indices) {
 
 td_value *td_tf_gather(td_tf_call *c) {
     td_graph *g = c->graph;
-    td_value *x = c->in[0], *indices = from_start(g, c->in[1]);
+    td_value *x = c->in[0], *indices = td_tf_from_start(g, c->in[1]);
     if (td_slice_ends_with(c->node->op, "Nd")) return TD_EMIT(g, "GatherND", x, indices);
     int64_t axis = c->in[2] ? td_tf_constant_int(c, 2, "axis") : 0, shared = td_tf_int(c, "batch_dims", 0);
     if (!shared) return td_emit(g, "Gather", TD_IN(x, indices), TD_WITH(td_int("axis", axis)));
@@ -60,7 +51,7 @@ td_value *td_tf_gather(td_tf_call *c) {
     if (shared < 0 || axis < shared || axis > TD_MAX_RANK)
         return td_graph_fail(g, TD_INVALID, "its axis comes before batch_dims");
     /* The axes between the batch and the gathered one become part of the batch. */
-    td_value *sizes = TD_TF_JOIN(g, td_tf_sizes(g, x, 0, axis), rest_of_shape(g, indices, shared));
+    td_value *sizes = TD_TF_JOIN(g, td_tf_sizes(g, x, 0, axis), td_tf_sizes_from(g, indices, shared));
     for (int64_t i = shared; i < axis; i++) indices = td_tf_unsqueeze(g, indices, shared);
     return td_emit(g, "GatherND", TD_IN(x, td_tf_unsqueeze(g, td_tf_fill(g, sizes, indices), -1)),
                    TD_WITH(td_int("batch_dims", axis)));
@@ -68,7 +59,8 @@ td_value *td_tf_gather(td_tf_call *c) {
 
 td_value *td_tf_scatter(td_graph *g, td_value *x, td_value *indices, td_value *updates, const char *reduction) {
     if (strcmp(reduction, "sub") == 0) return td_tf_scatter(g, x, indices, TD_EMIT(g, "Neg", updates), "add");
-    return td_emit(g, "ScatterND", TD_IN(x, from_start(g, indices), updates), TD_WITH(td_text("reduction", reduction)));
+    return td_emit(g, "ScatterND", TD_IN(x, td_tf_from_start(g, indices), updates),
+                   TD_WITH(td_text("reduction", reduction)));
 }
 
 static td_value *scatter_rows(td_graph *g, td_value *x, td_value *rows, td_value *updates, const char *reduction) {
@@ -92,9 +84,9 @@ static td_value *invert_permutation(td_tf_call *c) {
 
 static td_value *partition(td_tf_call *c) {
     td_graph *g = c->graph;
-    td_value *rows = rows_for(g, c->in[0], c->in[1]), *parts = flat(g, c->in[1]);
+    td_value *rows = rows_for(g, c->in[0], c->in[1]), *parts = td_tf_flat(g, c->in[1]);
     for (size_t i = 0; i < c->output_count; i++)
-        c->out[i] = compress(g, rows, TD_EMIT(g, "Equal", parts, td_scalar_like(g, parts, (double)i)));
+        c->out[i] = td_tf_compress(g, rows, TD_EMIT(g, "Equal", parts, td_scalar_like(g, parts, (double)i)));
     return c->out[0];
 }
 
@@ -103,10 +95,10 @@ static td_value *stitch(td_tf_call *c) {
     size_t count = c->input_count / 2;
     for (size_t i = 0; i < count; i++) {
         c->in[count + i] = rows_for(g, c->in[count + i], c->in[i]);
-        c->in[i] = flat(g, c->in[i]);
+        c->in[i] = td_tf_flat(g, c->in[i]);
     }
     td_value *indices = td_join(g, td_tf_inputs(c, 0, count), 0), *rows = td_join(g, td_tf_inputs(c, count, count), 0);
-    td_value *zeros = td_tf_fill(g, TD_TF_JOIN(g, extent_of(g, indices), rest_of_shape(g, rows, 1)),
+    td_value *zeros = td_tf_fill(g, TD_TF_JOIN(g, td_tf_extent(g, indices), td_tf_sizes_from(g, rows, 1)),
                                  td_tf_zero(g, td_tf_dtype_of(rows)));
     return scatter_rows(g, zeros, indices, rows, "none");
 }
@@ -127,8 +119,8 @@ static td_value *neutral_of(td_graph *g, td_dtype dtype, const char *reduction) 
     return td_scalar(g, dtype, lowest ? -top : top);
 }
 
-/* Rows with a negative id go to an extra first segment, which is dropped. */
-static td_value *reduce_segments(td_graph *g, td_value *x, td_value *ids, td_value *count, const char *reduction) {
+/* Rows with a negative id go to an extra first segment. */
+td_value *td_tf_segments(td_graph *g, td_value *x, td_value *ids, td_value *count, const char *reduction) {
     td_value *sizes = TD_TF_JOIN(g, td_offset(g, td_tf_vector(g, count), 1), sizes_past(g, x, ids));
     td_value *shifted = td_offset(g, TD_EMIT(g, "Max", td_cast(g, ids, TD_INT64), td_int_scalar(g, -1)), 1);
     td_value *start = td_tf_fill(g, sizes, neutral_of(g, td_tf_dtype_of(x), reduction));
@@ -136,17 +128,17 @@ static td_value *reduce_segments(td_graph *g, td_value *x, td_value *ids, td_val
 }
 
 static td_value *unsorted_segments(td_tf_call *c) {
-    return reduce_segments(c->graph, c->in[0], c->in[1], c->in[2], c->as);
+    return td_tf_segments(c->graph, c->in[0], c->in[1], c->in[2], c->as);
 }
 
 /* An empty segment is 0, or 1 for a product. */
 static td_value *reduce_sorted(td_graph *g, td_value *x, td_value *ids, td_value *count, const char *kind) {
     bool mean = strcmp(kind, "mean") == 0, root = strcmp(kind, "root") == 0;
-    count = count ? count : extent_of(g, ids);
-    td_value *y = reduce_segments(g, x, ids, count, mean || root ? "add" : kind);
+    count = count ? count : td_tf_extent(g, ids);
+    td_value *y = td_tf_segments(g, x, ids, count, mean || root ? "add" : kind);
     if (strcmp(kind, "add") == 0 || strcmp(kind, "mul") == 0) return y;
-    td_value *sizes = reduce_segments(g, td_expand_like(g, td_scalar_like(g, x, 1), ids), ids, count, "add");
-    td_value *ones = td_filled_like(g, rest_of_shape(g, x, 1), 1);
+    td_value *sizes = td_tf_segments(g, td_expand_like(g, td_scalar_like(g, x, 1), ids), ids, count, "add");
+    td_value *ones = td_filled_like(g, td_tf_sizes_from(g, x, 1), 1);
     sizes = td_tf_reshape(g, sizes, TD_TF_JOIN(g, td_tf_vector(g, count), ones));
     if (!mean && !root) return td_mask(g, TD_EMIT(g, "Greater", sizes, td_scalar_like(g, x, 0)), y);
     sizes = TD_EMIT(g, "Max", sizes, td_scalar_like(g, x, 1));
@@ -156,39 +148,21 @@ static td_value *reduce_sorted(td_graph *g, td_value *x, td_value *ids, td_value
 static td_value *segments(td_tf_call *c) { return reduce_sorted(c->graph, c->in[0], c->in[1], c->in[2], c->as); }
 
 static td_value *sparse_segments(td_tf_call *c) {
-    return reduce_sorted(c->graph, TD_EMIT(c->graph, "Gather", c->in[0], from_start(c->graph, c->in[1])), c->in[2],
-                         c->in[3], c->as);
+    return reduce_sorted(c->graph, TD_EMIT(c->graph, "Gather", c->in[0], td_tf_from_start(c->graph, c->in[1])),
+                         c->in[2], c->in[3], c->as);
 }
 
-/* ---- Counting and searching ---- */
-
-/* Empty weights count as ones. A matrix is counted row by row, unless this is the first Bincount. */
-static td_value *count_bins(td_tf_call *c) {
-    td_graph *g = c->graph;
-    td_value *bins = td_cast(g, c->in[0], TD_INT64), *size = td_tf_vector(g, c->in[1]), *shape = size;
-    td_value *one = td_scalar_like(g, c->in[2], 1), *count = td_tf_vector(g, TD_EMIT(g, "Size", bins));
-    td_value *weights = TD_TF_JOIN(g, flat(g, c->in[2]), td_tf_fill(g, count, one));
-    weights = TD_EMIT(g, "Slice", weights, TD_INT_VECTOR(g, 0), count);
-    td_value *inside = TD_EMIT(g, "Less", bins, size);
-    if (td_slice_is(c->node->op, "DenseBincount") && td_tf_rank(c, bins) == 2) {
-        shape = TD_TF_JOIN(g, td_size_along(g, bins, 0), size);
-        bins = td_add(g, bins, td_mul(g, td_tf_unsqueeze(g, td_count_to(g, td_size_along(g, bins, 0)), 1), size));
-    }
-    bins = flat(g, TD_EMIT(g, "Where", inside, bins, td_int_scalar(g, -1)));
-    bool binary = td_tf_bool(c, "binary_output", false);
-    td_value *counts = reduce_segments(g, binary ? td_tf_fill(g, count, one) : weights, bins, product(g, shape), "add");
-    return td_tf_reshape(g, binary ? TD_EMIT(g, "Min", counts, one) : counts, shape);
-}
+/* ---- Searching ---- */
 
 static td_value *histogram(td_tf_call *c) {
     td_graph *g = c->graph;
     td_value *range = td_cast(g, c->in[1], TD_FLOAT64), *low = td_tf_pick(g, range, 0, 0);
     td_value *count = td_cast(g, c->in[2], TD_FLOAT64),
              *step = td_div(g, td_sub(g, td_tf_pick(g, range, 0, 1), low), count);
-    td_value *above = td_sub(g, TD_EMIT(g, "Max", td_cast(g, flat(g, c->in[0]), TD_FLOAT64), low), low);
+    td_value *above = td_sub(g, TD_EMIT(g, "Max", td_cast(g, td_tf_flat(g, c->in[0]), TD_FLOAT64), low), low);
     td_value *bins = td_cast(g, TD_EMIT(g, "Min", td_div(g, above, step), td_offset(g, count, -1)), TD_INT64);
-    return reduce_segments(g, td_expand_like(g, td_scalar(g, td_tf_dtype(c, "dtype", TD_INT32), 1), bins), bins,
-                           c->in[2], "add");
+    return td_tf_segments(g, td_expand_like(g, td_scalar(g, td_tf_dtype(c, "dtype", TD_INT32), 1), bins), bins,
+                          c->in[2], "add");
 }
 
 static td_value *where(td_tf_call *c) {
@@ -217,7 +191,7 @@ static td_value *list_difference(td_tf_call *c) {
     td_graph *g = c->graph;
     td_value *kept = TD_EMIT(g, "Equal", count_matches(g, "Equal", c->in[1], c->in[0], TD_INT64), td_int_scalar(g, 0));
     c->out[1] = td_cast(g, td_tf_squeeze(g, TD_EMIT(g, "NonZero", kept), 0), td_tf_dtype(c, "out_idx", TD_INT32));
-    return compress(g, c->in[0], kept);
+    return td_tf_compress(g, c->in[0], kept);
 }
 
 static td_value *count_in(td_tf_call *c, size_t input) {
@@ -261,97 +235,6 @@ static td_value *in_top(td_tf_call *c) {
         1);
 }
 
-/* ---- Sparse and ragged tensors ---- */
-
-td_value *td_tf_densify(td_graph *g, td_value *indices, td_value *values, td_value *sizes, td_value *filler) {
-    return td_tf_scatter(g, td_tf_fill(g, sizes, filler), indices, values, "none");
-}
-
-static td_value *sparse_to_dense(td_tf_call *c) {
-    td_graph *g = c->graph;
-    td_value *sizes = td_tf_vector(g, c->in[1]);
-    td_value *indices = td_tf_reshape(g, c->in[0], TD_TF_JOIN(g, TD_INT_VECTOR(g, -1), TD_EMIT(g, "Shape", sizes)));
-    return td_tf_densify(g, indices, td_tf_fill(g, td_size_along(g, indices, 0), c->in[2]), sizes, c->in[3]);
-}
-
-static td_value *add_sparse(td_tf_call *c) { return td_tf_scatter(c->graph, c->in[3], c->in[0], c->in[1], "add"); }
-
-static td_value *strides_of(td_graph *g, td_value *sizes) {
-    return td_emit(g, "CumProd", TD_IN(sizes, td_int_scalar(g, 0)),
-                   TD_WITH(td_int("exclusive", 1), td_int("reverse", 1)));
-}
-
-static td_value *reshape_sparse(td_tf_call *c) {
-    td_graph *g = c->graph;
-    td_value *given = TD_EMIT(g, "Max", TD_EMIT(g, "Abs", product(g, c->in[2])), td_int_scalar(g, 1));
-    c->out[1] = TD_EMIT(g, "Where", TD_EMIT(g, "Less", c->in[2], td_int_scalar(g, 0)),
-                        td_div(g, product(g, c->in[1]), given), c->in[2]);
-    td_value *positions =
-        td_reduce_over(g, "ReduceSum", td_mul(g, c->in[0], strides_of(g, c->in[1])), TD_AXES(1), true);
-    return TD_EMIT(g, "Mod", td_div(g, positions, strides_of(g, c->out[1])), c->out[1]);
-}
-
-static td_value *sum_before(td_graph *g, td_value *counts) {
-    return td_emit(g, "CumSum", TD_IN(counts, td_int_scalar(g, 0)), TD_WITH(td_int("exclusive", 1)));
-}
-
-static td_value *row_lengths(td_graph *g, td_value *rows, td_value *count) {
-    return reduce_segments(g, td_filled_like(g, rows, 1), rows, count, "add");
-}
-
-/* The entries, with one added for each empty row, sorted by row. */
-static td_value *fill_empty_rows(td_tf_call *c) {
-    td_graph *g = c->graph;
-    td_value *rows = td_tf_pick(g, c->in[0], 1, 0), *sorted[2];
-    c->out[2] = TD_EMIT(g, "Equal", row_lengths(g, rows, td_tf_pick(g, c->in[2], 0, 0)), td_int_scalar(g, 0));
-    td_value *empty = td_tf_squeeze(g, TD_EMIT(g, "NonZero", c->out[2]), 0), *all = TD_TF_JOIN(g, rows, empty);
-    td_value *first_axis = TD_EMIT(g, "Equal", td_count_to(g, TD_EMIT(g, "Size", c->in[2])), td_int_scalar(g, 0));
-    td_value *added = td_mask(g, first_axis, td_tf_unsqueeze(g, empty, 1));
-    td_emit_many(g, "TopK", TD_IN(all, TD_EMIT(g, "Shape", all)), TD_WITH(td_int("largest", 0)), 2, sorted);
-    c->out[1] = TD_EMIT(g, "Gather", TD_TF_JOIN(g, c->in[1], td_expand_like(g, c->in[3], empty)), sorted[1]);
-    td_value *places = TD_EMIT(g, "ScatterElements", all, sorted[1], td_count_to(g, TD_EMIT(g, "Size", all)));
-    c->out[3] = TD_EMIT(g, "Slice", places, TD_INT_VECTOR(g, 0), TD_EMIT(g, "Shape", rows));
-    return TD_EMIT(g, "Gather", TD_TF_JOIN(g, c->in[0], added), sorted[1]);
-}
-
-/* The row of each value, and how many rows there are. Each split after the first starts another row. */
-static bool ragged_rows(td_tf_call *c, td_value **rows, td_value **count) {
-    td_graph *g = c->graph;
-    td_text_list kinds = td_tf_items(c, "row_partition_types", TD_TF_TEXT);
-    if (kinds.count == 2 && td_slice_is(kinds.items[1], "VALUE_ROWIDS") && c->in[4]) {
-        *rows = td_cast(g, c->in[4], TD_INT64);
-        return (*count = td_tf_vector(g, c->in[3]));
-    }
-    if (kinds.count != 1 || !td_slice_is(kinds.items[0], "ROW_SPLITS"))
-        return td_tf_refuse(c, "more than one ragged axis");
-    td_value *ends = td_part(g, td_cast(g, c->in[3], TD_INT64), 0, 1, INT64_MAX);
-    td_value *marks = row_lengths(g, ends, td_offset(g, td_size_along(g, c->in[1], 0), 1));
-    *rows = td_part(g, TD_EMIT(g, "CumSum", marks, td_int_scalar(g, 0)), 0, 0, -1);
-    return (*count = TD_EMIT(g, "Shape", ends));
-}
-
-static td_value *ragged_to_dense(td_tf_call *c) {
-    td_graph *g = c->graph;
-    td_value *rows = NULL, *count = NULL;
-    if (!ragged_rows(c, &rows, &count)) return NULL;
-    td_value *lengths = row_lengths(g, rows, count);
-    td_value *columns =
-        td_sub(g, td_count_to(g, TD_EMIT(g, "Size", rows)), TD_EMIT(g, "Gather", sum_before(g, lengths), rows));
-    td_value *sizes[] = {count, extent_of(g, columns)}, *asked = td_cast(g, c->in[0], TD_INT64);
-    for (int axis = 0; axis < 2 && td_tf_rank(c, asked) > 0; axis++) {
-        td_value *size = td_part(g, asked, 0, axis, axis + 1);
-        const td_tensor *known = td_value_constant(size);
-        if (!known || td_tensor_count(known) != 1)
-            sizes[axis] = TD_EMIT(g, "Where", TD_EMIT(g, "Less", size, td_int_scalar(g, 0)), sizes[axis], size);
-        else if (td_tensor_int(known, 0) >= 0)
-            sizes[axis] = size;
-    }
-    td_value *kept = TD_EMIT(g, "And", TD_EMIT(g, "Less", rows, sizes[0]), TD_EMIT(g, "Less", columns, sizes[1]));
-    td_value *indices = td_join(g, TD_IN(td_tf_unsqueeze(g, rows, 1), td_tf_unsqueeze(g, columns, 1)), 1);
-    return td_tf_densify(g, compress(g, indices, kept), compress(g, c->in[1], kept),
-                         TD_TF_JOIN(g, sizes[0], sizes[1], rest_of_shape(g, c->in[1], 1)), c->in[2]);
-}
-
 const td_tf_op td_tf_indexing[] = {
     {"Gather GatherV2 GatherNd", 2, td_tf_gather, TD_TF_MOVES},
     {"ScatterNd", 3, scatter_into_zeros},
@@ -366,7 +249,6 @@ const td_tf_op td_tf_indexing[] = {
     {"SparseSegmentSum=add SparseSegmentMean=mean SparseSegmentSqrtN=root SparseSegmentSumWithNumSegments=add "
      "SparseSegmentMeanWithNumSegments=mean SparseSegmentSqrtNWithNumSegments=root",
      3, sparse_segments},
-    {"Bincount DenseBincount", 3, count_bins},
     {"HistogramFixedWidth", 3, histogram},
     {"Where", 1, where},
     {"Unique", 1, unique, 0, "y idx"},
@@ -376,11 +258,5 @@ const td_tf_op td_tf_indexing[] = {
     {"TopK TopKV2", 1, top, 0, "values indices"},
     {"NthElement", 2, nth_element},
     {"InTopK InTopKV2", 2, in_top},
-    {"SparseToDense", 4, sparse_to_dense},
-    {"SparseTensorDenseAdd", 4, add_sparse},
-    {"SparseReshape", 3, reshape_sparse, 0, "output_indices output_shape"},
-    {"SparseFillEmptyRows", 4, fill_empty_rows, 0,
-     "output_indices output_values empty_row_indicator reverse_index_map"},
-    {"RaggedTensorToTensor", 4, ragged_to_dense},
     {0},
 };

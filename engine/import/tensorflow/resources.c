@@ -37,7 +37,7 @@ static td_value *placeholder_with_default(td_tf_call *c) {
     value->hint = NULL;
     for (int axis = 0; axis < value->type.shape.rank; axis++)
         if (value->type.shape.dims[axis] < 0) value->type.shape.dims[axis] = td_graph_new_symbol(c->graph);
-    return value;
+    return td_map_put(&c->builder->optional, TD_KEY_OF(value->id), value) ? value : td_graph_fail_memory(c->graph);
 }
 
 /* TensorFlow.js keeps every integer as an int32, whatever the graph says. */

@@ -172,6 +172,20 @@ static td_value *split(td_tf_call *c) {
         g, TD_EMIT(g, "NonZero", TD_EMIT(g, "Less", td_count_to(g, longest), td_tf_unsqueeze(g, counts, 1))), 1, 0);
 }
 
+static td_value *word_grams(td_tf_call *c) {
+    td_int_list widths = td_tf_numbers(c, "ngram_widths", TD_TF_INT);
+    td_emit_many(c->graph, c->as, td_tf_inputs(c, 0, 2),
+                 TD_WITH(text_attr("separator", td_tf_text(c, "separator", "")),
+                         text_attr("left_pad", td_tf_text(c, "left_pad", "")),
+                         text_attr("right_pad", td_tf_text(c, "right_pad", "")),
+                         td_ints("widths", widths.items, widths.count),
+                         td_int("pad_width", td_tf_int(c, "pad_width", 0)),
+                         td_int("preserve_short", td_tf_bool(c, "preserve_short_sequences", false))),
+                 2, c->out);
+    c->out[1] = td_cast(c->graph, c->out[1], c->in[1]->type.dtype);
+    return c->out[0];
+}
+
 /* ---- tf.Example ---- */
 
 typedef struct {
@@ -281,6 +295,7 @@ const td_tf_op td_tf_strings[] = {
     {"StringJoin", 1, join_inputs},
     {"ReduceJoin", 2, join_along},
     {"StringSplit StringSplitV2", 2, split, 0, "indices values shape"},
+    {"StringNGrams", 2, word_grams, 0, "ngrams ngrams_splits"},
     {"ParseExample", 2, parse_examples, 0,
      "sparse_indices*Nsparse sparse_values*sparse_types sparse_shapes*Nsparse dense_values*Tdense"},
     {"ParseExampleV2", 5, parse_examples, 0,

@@ -1,5 +1,5 @@
-/* HashBucket: FarmHash's 64-bit fingerprint of each string, modulo a count. Models that hash their features were
- * trained on exactly these numbers. */
+/* HashBucket: FarmHash's 64-bit fingerprint of each string, modulo `buckets` if that is given. Models that hash
+ * their features were trained on exactly these numbers. */
 #include "engine/graph/graph.h"
 
 #define K0 UINT64_C(0xC3A5C85C97CB3127)
@@ -82,23 +82,20 @@ typedef struct {
     int64_t buckets;
 } bucket_attrs;
 
-static bool bucket_types(td_infer *c, td_error *err) {
-    return ((const bucket_attrs *)c->attrs)->buckets > 0 ||
-           td_fail(err, TD_INVALID, "there must be at least one bucket");
-}
-
 static bool bucket_run(const td_call *c, td_error *err) {
     (void)err;
     uint64_t buckets = (uint64_t)((const bucket_attrs *)c->attrs)->buckets;
-    for (size_t i = 0, count = td_tensor_count(c->in[0]); i < count; i++)
-        ((int64_t *)c->out[0].data)[i] = (int64_t)(fingerprint(((const td_slice *)c->in[0]->data)[i]) % buckets);
+    for (size_t i = 0, count = td_tensor_count(c->in[0]); i < count; i++) {
+        uint64_t hash = fingerprint(((const td_slice *)c->in[0]->data)[i]);
+        ((int64_t *)c->out[0].data)[i] = (int64_t)(buckets ? hash % buckets : hash);
+    }
     return true;
 }
 
-static const td_field fields[] = {{TD_FIELD(bucket_attrs, buckets, INT), .required = true}};
+static const td_field fields[] = {{TD_FIELD(bucket_attrs, buckets, INT)}};
 
 TD_OP_FAMILY(fingerprint) = {
-    {"HashBucket", "S", "I", .flags = TD_OP_INTERNAL, .fields = TD_FIELDS(bucket_attrs, fields), .types = bucket_types,
+    {"HashBucket", "S", "I", .flags = TD_OP_INTERNAL, .fields = TD_FIELDS(bucket_attrs, fields),
      .shape = td_shape_like_input, .run = bucket_run, .batch = td_batch_any_axis},
     {0},
 };

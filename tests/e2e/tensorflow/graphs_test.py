@@ -187,6 +187,16 @@ def test_a_variable_is_updated_in_a_frame_and_read_after_it(daemon):
         assert daemon.run("g", {"n": 5}, ["before", "after"], scope=scope) == {"before": before, "after": before + 10}
 
 
+def test_a_read_waits_for_what_its_handle_waited_for(daemon):
+    nodes = [
+        node("v", "VarHandleOp", dtype=np.int32, shape=Shape([])),
+        ONE,
+        node("set", "AssignVariableOp", "v", "one"),
+    ]
+    daemon.upload("g", graph([*nodes, node("later", "Identity", "v", "^set"), node("y", "ReadVariableOp", "later")]))
+    assert daemon.run("g", {}, ["y"], scope=Scope(daemon, "handle").create().id) == {"y": 1}
+
+
 def test_an_assertion_guards_what_waits_for_it(daemon):
     nodes = [placeholder("x", np.int32, []), ONE, node("ok", "Less", "x", "one"), constant("text", b"x is", object)]
     daemon.upload("g", graph([*nodes, node("check", "Assert", "ok", "text", "x"), node("y", "Neg", "x", "^check")]))
@@ -271,12 +281,15 @@ HUGE = (
         (
             [ONE, node("y", "f", "one")],
             [function("f", ["x"], [node("a", "f", "x")], ["a:result0:0"])],
-            "call themselves",
+            "function 'f' calls itself",
+        ),
+        (
+            [ONE, node("axis", "PlaceholderWithDefault", "one"), node("y", "ArgMax", "one", "axis")],
+            [],
+            "must be a constant",
         ),
         ([HUGE], [], "repeats its last element too many times"),
-        pytest.param(
-            [ONE, node("y", "f0", "one")], [doubling(level) for level in range(41)], "inlined", marks=pytest.mark.full
-        ),
+        ([ONE, node("y", "f0", "one")], [doubling(level) for level in range(41)], "inlined"),
     ],
 )
 def test_a_bad_graph_is_refused_with_the_cause(daemon, nodes, functions, message):

@@ -341,6 +341,39 @@ CASES = {
         ],
         TEXT[:4].reshape(2, 2),
     ),
+    "n-grams": (
+        lambda tf, x: [
+            tf.strings.ngrams(tf.strings.split(x), *settings).to_tensor()
+            for settings in [
+                ([1, 2],),
+                ([3], "+", ("<", ">")),
+                ([2, 4], "", "_", 1),
+                ([5], " ", None, None, True),
+                ([5], " ", "_", 1, True),
+            ]
+        ],
+        TEXT,
+    ),
+    "crosses": (
+        lambda tf, i, x: [
+            parts(
+                tf.sparse.cross_hashed(
+                    [x[:, None], tf.cast(sparse(tf, i), "int64"), tf.strings.split(x).to_sparse()], buckets
+                )
+            )
+            for buckets in (0, 11)
+        ],
+        SPARSE,
+        TEXT,
+    ),
+    "counting rows": (
+        lambda tf, s, i: [
+            tf.math.bincount(tf.RaggedTensor.from_row_splits([1, 1, 0, 4, 4, 2], s), axis=-1),
+            tf.math.bincount(sparse(tf, i), axis=-1, minlength=6),
+        ],
+        RAGGED,
+        SPARSE,
+    ),
     "numbers as text": (
         lambda tf, x: [
             tf.as_string(x),
