@@ -198,17 +198,10 @@ static td_value *count_in(td_tf_call *c, size_t input) {
     return c->in[input] ? td_tf_vector(c->graph, c->in[input]) : TD_INT_VECTOR(c->graph, td_tf_int(c, "k", 0));
 }
 
-/* Unsorted, it may give any order; TensorFlow leaves a row as it is if all of it is asked for. */
+/* It sorts even where it need not, since any order will then do. */
 static td_value *top(td_tf_call *c) {
-    td_graph *g = c->graph;
-    td_value *count = count_in(c, 1);
-    td_emit_many(g, "TopK", TD_IN(c->in[0], count), TD_NO_ATTRS, 2, c->out);
-    if (!td_tf_bool(c, "sorted", true)) {
-        td_value *whole = TD_EMIT(g, "Equal", count, td_size_along(g, c->in[0], -1));
-        c->out[1] = TD_EMIT(g, "Where", whole, td_count_to(g, count), c->out[1]);
-        c->out[0] = td_emit(g, "GatherElements", TD_IN(c->in[0], c->out[1]), TD_WITH(td_int("axis", -1)));
-    }
-    c->out[1] = td_cast(g, c->out[1], td_tf_dtype(c, "index_type", TD_INT32));
+    td_emit_many(c->graph, "TopK", TD_IN(c->in[0], count_in(c, 1)), TD_NO_ATTRS, 2, c->out);
+    c->out[1] = td_cast(c->graph, c->out[1], td_tf_dtype(c, "index_type", TD_INT32));
     return c->out[0];
 }
 

@@ -112,7 +112,8 @@ static td_value *ragged_to_dense(td_tf_call *c) {
 
 static td_value *ragged_to_sparse(td_tf_call *c) {
     td_graph *g = c->graph;
-    if (c->input_count != 2 || td_tf_rank(c, c->in[1]) != 1) return td_tf_refuse(c, "a ragged tensor of more than two axes");
+    if (c->input_count != 2 || td_tf_rank(c, c->in[1]) != 1)
+        return td_tf_refuse(c, "a ragged tensor of more than two axes");
     td_value *ends = ends_in(g, c->in[0]), *count = TD_EMIT(g, "Shape", ends);
     td_value *rows = rows_by_ends(g, ends, TD_EMIT(g, "Shape", c->in[1]));
     td_value *columns = columns_of(g, rows, row_lengths(g, rows, count));

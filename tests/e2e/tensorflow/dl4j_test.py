@@ -14,6 +14,8 @@ from tests.support.client import ServerError, from_native
 from tests.support.daemon import tensord
 
 RANDOM_OPS = {"RandomUniform", "Multinomial"}
+# TopKV2 with sorted=False promises no order.
+UNORDERED = "topk/rank2_k5"
 
 
 @dataclass
@@ -55,12 +57,20 @@ def read_cases(index, root):
         )
 
 
+def by_index(top):
+    """Rows of values and then rows of their indices, with each pair moved to its index."""
+    order = np.argsort(np.split(top, 2)[1])
+    return np.take_along_axis(top, np.concatenate([order, order]), 1)
+
+
 def check(case, outputs):
     for name, words in case.expected.items():
         assert outputs[name].shape == words.shape, f"{case.name}: {name}"
         if words.size:
-            actual = outputs[name].astype(float)
-            np.testing.assert_allclose(actual, numbers(words), rtol=1e-3, atol=1e-4, err_msg=f"{case.name}: {name}")
+            actual, expected = outputs[name].astype(float), numbers(words)
+            if case.name == UNORDERED:
+                actual, expected = by_index(actual), by_index(expected)
+            np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-4, err_msg=f"{case.name}: {name}")
 
 
 def run_served(daemon, case):
