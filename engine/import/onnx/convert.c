@@ -20,7 +20,6 @@ static const struct {
     {"ai.onnx.ml", 5, td_onnx_ml_trees},
     {"com.microsoft", 1, td_onnx_microsoft},
     {"com.microsoft", 1, td_onnx_microsoft_attention},
-    {"com.microsoft", 1, td_onnx_microsoft_gather},
 };
 
 static bool lists(const char *words, td_slice word) {

@@ -36,7 +36,7 @@ typedef struct {
 /* Each ends in a zeroed row. */
 extern const td_onnx_conversion td_onnx_history[], td_onnx_control[], td_onnx_current[];
 extern const td_onnx_conversion td_onnx_ml_features[], td_onnx_ml_models[], td_onnx_ml_trees[];
-extern const td_onnx_conversion td_onnx_microsoft[], td_onnx_microsoft_attention[], td_onnx_microsoft_gather[];
+extern const td_onnx_conversion td_onnx_microsoft[], td_onnx_microsoft_attention[];
 
 /* Fails with TD_UNSUPPORTED, listing every op that the model needs and tensord lacks. */
 bool td_onnx_survey(td_onnx_file *file, td_error *err);
