@@ -80,7 +80,7 @@ static void convert_feature_vectorizer(td_onnx_call *call) {
 
 static void look_up(td_onnx_call *call, const td_tensor *keys, const td_tensor *values) {
     td_slice text = td_onnx_take(call, td_text("default_string", "_Unused")).text;
-    int64_t integer = td_onnx_take_int(call, "default_int64", -1), element;
+    int64_t integer = td_onnx_take_int(call, "default_int64", -1), element = 0;
     double real = td_onnx_take_float(call, "default_float", -0.0);
     if (!keys->dtype || !values->dtype) {
         td_graph_fail(call->graph, TD_INVALID, "the keys or the values are missing");

@@ -2,6 +2,9 @@
 
 td_value *td_sizes_of(td_graph *graph, td_value *value, int first, int end) {
     if (!value) return NULL;
+    if (first > end || end > value->type.shape.rank)
+        return td_graph_fail(graph, TD_INVALID, "shape %s has too few axes, or is of unknown rank",
+                             TD_SHAPE_TEXT(&value->type.shape));
     const int64_t *dims = value->type.shape.dims;
     for (int axis = first; axis < end; axis++)
         if (!td_dim_known(dims[axis]))

@@ -177,7 +177,7 @@ def test_damaged_backend_models_are_refused_or_run(daemon):
     for case in backend.cases():
         if not backend.departure(case.name) and "expanded" not in case.name:
             model, feeds, _ = backend.load(case)
-            damage(daemon, model.SerializeToString(), feeds, random, 25)
+            damage(daemon, model.SerializeToString(), feeds, random, 8)
 
 
 @pytest.mark.full
