@@ -5,7 +5,7 @@ set -euo pipefail
 source "$(dirname "$0")/../../deploy/setup.sh"
 
 {
-    install_packages deploy/packages.txt tests/packages.txt tests/packages-full.txt
+    install_packages deploy/packages.txt tests/packages.txt tests/packages-full.txt tests/bench/packages.txt
     use_python tests/bench/requirements.txt
     build build
 } >&2

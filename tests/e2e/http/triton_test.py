@@ -265,7 +265,7 @@ def test_tritons_example_repository(examples, corpus):
         "-m simple -b 4 --async --concurrency-range 8 --input-tensor-format json --output-tensor-format json",
         "-m simple_string --string-data 7 -x 1",
         "-m simple_sequence --concurrency-range 4",
-        "-m simple_dyna_sequence --request-rate-range 200",
+        "-m simple_dyna_sequence --request-rate-range 200 --serial-sequences",
         "-m ensemble_add_sub_int32_int32_int32",
     ],
 )
