@@ -147,6 +147,7 @@ def test_a_run_can_time_its_steps_and_they_name_nodes_of_the_graph(daemon):
     assert nodes["right"]["origin"] not in [step["origin"] for step in steps]
 
 
+@pytest.mark.full
 def test_a_thousand_lengths_cost_one_compile(daemon):
     nodes = [node("x", "Input", shape=[None]), node("e", "Exp", "x"), node("y", "ReduceSum", "e", keepdims=0)]
     daemon.upload("lengths", graph(*nodes))
