@@ -28,7 +28,9 @@ def add(name: str, model: str, goal: float | None = None, twin: str | None = Non
                 "TensorFlow": lambda: median_microseconds(session, seconds),
             }
             if twin:
-                twin_arguments = [str(zoo.path(twin)), *feed_arguments(zoo.feeds(twin), Path(twin_folder))]
+                images = {key: image.transpose(0, 3, 1, 2).copy() for key, image in feeds.items()}
+                twin_arguments = [str(zoo.path(twin)), *feed_arguments(images, Path(twin_folder))]
+                oracle.assert_outputs_close(answers(twin_arguments, expected, Path(twin_folder)), expected)
                 timers["tensord on the ONNX twin"] = lambda: tensord_microseconds(twin_arguments, seconds)
             os.sched_setaffinity(0, CORES[:1])
             try:
@@ -44,4 +46,4 @@ def add(name: str, model: str, goal: float | None = None, twin: str | None = Non
 add("while-1000-trips", "tf-while", goal=20)
 add("dynamic-rnn", "tf-dynamic-rnn", goal=3)
 add("dtln", "dtln", goal=3)
-add("mobilenetv2", "keras-mobilenetv2", goal=1, twin="mobilenetv2")
+add("mobilenetv2", "keras-mobilenetv2", goal=1, twin="keras-mobilenetv2-twin")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tests.support import zoo
+from tests.support import oracle, zoo
 from tests.support.client import Arrays
 from tests.support.paths import in_corpus
 
@@ -20,22 +20,58 @@ def export(network: Any, target: Path, name: str, shape: tuple[int | None, ...],
     network.export(str(target), input_signature=[tf.TensorSpec(shape, dtype, name)], verbose=False)
 
 
-def calibrated(network: Any, side: int) -> Any:
-    """Measures the BatchNorm statistics on noise: with the default ones, activations shrink to nothing."""
+def mobilenetv2() -> Any:
+    """Seeded, with its BatchNorm statistics measured on noise: with the default ones, activations shrink to nothing."""
+    import keras
+
+    keras.utils.set_random_seed(0)
+    network = keras.applications.MobileNetV2(weights=None, classifier_activation=None)
     for layer in network.layers:
         if hasattr(layer, "momentum"):
             layer.momentum = 0.0
-    network(np.random.default_rng(0).standard_normal((4, side, side, 3), np.float32), training=True)
+    network(np.random.default_rng(0).standard_normal((4, 224, 224, 3), np.float32), training=True)
     return network
 
 
 @zoo.model("keras-mobilenetv2", zoo.normal_input("image", 224, 224, 3), suffix="")
 def keras_mobilenetv2(target: Path) -> None:
-    import keras
+    export(mobilenetv2(), target, "image", (None, 224, 224, 3))
 
-    keras.utils.set_random_seed(0)
-    network = keras.applications.MobileNetV2(weights=None, classifier_activation=None)
-    export(calibrated(network, 224), target, "image", (None, 224, 224, 3))
+
+def in_onnx(layer: Any) -> tuple[str, list[np.ndarray], dict[str, Any]]:
+    """The op, weights and attributes of one of MobileNetV2's layers, with channels first."""
+    kind, weights = type(layer).__name__, layer.get_weights()
+    if kind.endswith("Conv2D"):
+        depthwise = kind == "DepthwiseConv2D"
+        padding = "SAME_UPPER" if layer.padding == "same" else "VALID"
+        window = {"auto_pad": padding, "strides": layer.strides, "group": layer.input.shape[3] if depthwise else 1}
+        return "Conv", [weights[0].transpose((2, 3, 0, 1) if depthwise else (3, 2, 0, 1))], window
+    if kind == "ZeroPadding2D":
+        return "Pad", [np.array([(0, 0), (0, 0), *layer.padding], np.int64).T.ravel()], {}
+    if kind == "BatchNormalization":
+        return kind, weights, {"epsilon": layer.epsilon}
+    if kind == "GlobalAveragePooling2D":
+        return "ReduceMean", [np.array([2, 3], np.int64)], {"keepdims": 0}
+    if kind == "ReLU":
+        return "Clip", [np.array(limit, np.float32) for limit in (0, 6)], {}
+    return {"Add": "Add", "Dense": "Gemm"}[kind], weights, {}
+
+
+@zoo.model("keras-mobilenetv2-twin", zoo.normal_input("image", 3, 224, 224))
+def keras_mobilenetv2_twin(target: Path) -> None:
+    """The same weights, since the time depends on how many activations are zero."""
+    import keras
+    import onnx
+
+    network, nodes, weights = mobilenetv2(), [], {}
+    names = {network.input.name: "image", network.output.name: "output_0"}
+    for layer in network.layers[1:]:
+        op, own, attributes = in_onnx(layer)
+        named = {f"{layer.name}/{index}": value for index, value in enumerate(own)}
+        *inputs, output = [names.get(item.name, item.name) for item in keras.tree.flatten([layer.input, layer.output])]
+        nodes.append(onnx.helper.make_node(op, [*inputs, *named], [output], **attributes))
+        weights |= named
+    onnx.save(oracle.make_model(nodes, {"image": (np.float32, ["batch", 3, 224, 224])}, ["output_0"], weights), target)
 
 
 def sentences(random: np.random.Generator, batch: int = 1) -> Arrays:
