@@ -63,7 +63,8 @@ def keras_mobilenetv2_twin(target: Path) -> None:
     import keras
     import onnx
 
-    network, nodes, weights = mobilenetv2(), [], {}
+    network, nodes = mobilenetv2(), []
+    weights: dict[str, np.ndarray] = {}
     names = {network.input.name: "image", network.output.name: "output_0"}
     for layer in network.layers[1:]:
         op, own, attributes = in_onnx(layer)
