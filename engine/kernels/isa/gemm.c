@@ -181,6 +181,8 @@ static void run(const td_gemm *gemm) {
         run_without_depth(gemm);
     else if (gemm->narrow)
         TD_KERNEL(gemm_run_narrow)(gemm);
+    else if (TD_KERNEL(gemm_suits_streaming)(gemm))
+        TD_KERNEL(gemm_run_streamed)(gemm);
     else if (suits_dot_products(gemm))
         gemm_by_row_blocks(gemm, DOT_ROWS, run_dot_products);
     else

@@ -18,6 +18,7 @@ from tests.bench.load import http_request, run_load
 from tests.bench.scenario import CORES, Row, Settings, pinned_to, scenario
 from tests.support.client import HEADER_LENGTH
 from tests.support.daemon import Daemon
+from tests.support.scopes import Scope
 from tests.support.training import labelled, new_scope
 from tests.support.zoo.perceptrons import perceptron
 
@@ -34,10 +35,13 @@ def request(batch: Batch, scope: str, steps: int = 1) -> tuple[bytes, dict[str, 
 
 def tensord_steps(daemon: Daemon, batch: Batch, steps: int) -> tuple[float, list[float]]:
     """The milliseconds of a step, and the losses."""
-    body, headers = request(batch, new_scope(daemon, durable=False), steps)
+    scope = new_scope(daemon, durable=False)
+    body, headers = request(batch, scope, steps)
     start = time.perf_counter()
     reply = daemon.request("POST", PATH, body, headers)
-    return (time.perf_counter() - start) / steps * 1e3, reply.ok().json()["losses"]
+    seconds = time.perf_counter() - start
+    Scope(daemon, scope).delete()
+    return seconds / steps * 1e3, reply.ok().json()["losses"]
 
 
 def pytorch_steps(model: Any, batch: Batch, steps: int) -> tuple[float, list[float]]:

@@ -69,13 +69,13 @@ static double reference(const td_gemm *gemm, size_t i, size_t j) {
     return td_activate_f64(&epilogue->activation, sum);
 }
 
-static void check(const td_kernels *kernels, const td_gemm *gemm) {
+static void check_with(const td_kernels *kernels, td_team *team, const td_gemm *gemm) {
     double *expected = guard_bytes(c_count(gemm) * sizeof(double));
     for (size_t i = 0; i < c_count(gemm); i++) {
         size_t column = i % gemm->c_stride;
         expected[i] = column < gemm->columns ? reference(gemm, i / gemm->c_stride, column) : gemm->c[i];
     }
-    td_gemm_run(kernels, random_team(), gemm);
+    td_gemm_run(kernels, team, gemm);
     double tolerance = 1e-6 + 1e-7 * (double)gemm->depth;
     /* Five standard deviations of the rounding of two operands whose elements have a variance of one third. */
     if (gemm->narrow) tolerance += 5e-5 + 2.1e-5 * (double)gemm->depth;
@@ -85,6 +85,8 @@ static void check(const td_kernels *kernels, const td_gemm *gemm) {
                            gemm->depth, i, gemm->c[i], expected[i]);
     guard_release_all();
 }
+
+static void check(const td_kernels *kernels, const td_gemm *gemm) { check_with(kernels, random_team(), gemm); }
 
 static void check_random(const td_kernels *kernels, size_t rows, size_t columns, size_t run, size_t taps) {
     td_gemm gemm = random_product(rows, columns, run * taps);
@@ -128,6 +130,20 @@ Test(gemm, transposed_and_wide_operands_match_a_plain_loop) {
             gemm.a = (td_matrix){guard_floats(rows + 200 * (gemm.depth - 1)), 1, 200};
             gemm.b = (td_matrix){guard_floats(gemm.columns + 300 * (gemm.depth - 1)), 300, 1};
             check(kernels, &gemm);
+        }
+    }
+}
+
+Test(gemm, a_batch_times_large_unpacked_weights_matches_a_plain_loop) {
+    static const size_t sizes[][3] = {{29, 203, 501}, {64, 197, 530}, {32, 701, 149}, {16, 250, 401}};
+    EACH_INSTRUCTION_SET(kernels) {
+        for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+            size_t rows = sizes[i][0], columns = sizes[i][1], depth = sizes[i][2];
+            td_gemm gemm = random_product(rows, columns, depth);
+            gemm.a = (td_matrix){guard_floats(rows * depth), depth, 1};
+            gemm.b = (td_matrix){guard_floats(depth * columns), i < 2 ? 1 : columns, i < 2 ? depth : 1};
+            if (i >= 2) gemm.epilogue = (td_epilogue){0};
+            check_with(kernels, NULL, &gemm);
         }
     }
 }
