@@ -93,8 +93,10 @@ class Contest:
         with contextlib.ExitStack() as stack:
             tried = {choice: trial for choice in choices if (trial := self.try_peer(choice, pinned, stack))}
             rates = {choice: rate for choice, (_, rate) in tried.items()}
-            best = max(rates, key=rates.__getitem__)
-            for choice in tried.keys() - {best}:
+            # The baseline stays in even if it lost, so that one disturbed trial cannot leave only a weak peer.
+            ranked = sorted(rates, key=rates.__getitem__, reverse=True)
+            finalists = {ranked[0], next(choice for choice in ranked if choice.server == BASELINE)}
+            for choice in tried.keys() - finalists:
                 tried[choice][0].stop()
 
             prefix = pinned_to(CORES[:1]) if pinned else []
@@ -102,11 +104,13 @@ class Contest:
             requests = workload.prepare(ours, self.feeds) if workload.prepare else self.requests
             if not workload.prepare:
                 self.check_answer(ours)
-            rounds = [
-                (self.load(ours, requests, seconds, pinned), self.load(tried[best][0], self.requests, seconds, pinned))
-                for _ in range(self.settings.rounds)
-            ]
-        mine, theirs = (max(loads, key=lambda result: result.rate) for loads in zip(*rounds, strict=True))
+            our_loads, their_loads = [], []
+            for _ in range(self.settings.rounds):
+                our_loads.append(self.load(ours, requests, seconds, pinned))
+                for choice in finalists:
+                    their_loads.append((self.load(tried[choice][0], self.requests, seconds, pinned), choice))
+        mine = max(our_loads, key=lambda load: load.rate)
+        theirs, best = max(their_loads, key=lambda pair: pair[0].rate)
         return _row(workload, pinned, mine, theirs, str(best)), rates
 
 

@@ -90,7 +90,11 @@ DESTRUCTIVE = r"^(PUT /api/v1/models|DELETE /api/v1/scopes/.scope.$|.*/(load|unl
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("choice", ["exclude", "include"], ids=["harmless", "destructive"])
+@pytest.mark.parametrize(
+    "choice",
+    [f"--exclude-name-regex={DESTRUCTIVE}|/versions/|/labels/", f"--include-name-regex={DESTRUCTIVE}"],
+    ids=["harmless", "destructive"],
+)
 def test_generated_requests_get_the_replies_that_it_describes(serve, tmp_path, choice):
     daemon = serve(ROOT / "examples", "--timeout", "2s")
     daemon.call("PUT", "/api/v1/scopes/acme")
@@ -99,5 +103,4 @@ def test_generated_requests_get_the_replies_that_it_describes(serve, tmp_path, c
     command = [sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()", "run", FILE]
     command += [f"--url={daemon.url}", f"--checks={checks}", "--seed=1", "--max-examples=30", "--warnings=off"]
     command += ["--phases=examples,coverage,fuzzing", "--suppress-health-check=all"]
-    command += [f"--{choice}-name-regex={DESTRUCTIVE}", "--exclude-path-regex=/versions/|/labels/"]
-    print(output_of(*command, cwd=tmp_path))
+    print(output_of(*command, choice, cwd=tmp_path))
