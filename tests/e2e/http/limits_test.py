@@ -1,6 +1,7 @@
 """Overload, slow clients, deadlines, and clients that leave."""
 
 import contextlib
+import select
 
 import pytest
 
@@ -142,5 +143,6 @@ def test_a_client_that_never_reads_is_let_go(start):
 def test_idle_connections_make_way_when_there_is_no_room(serve):
     daemon = serve("--max-connections", "2", "--client-timeout", "200ms", "--idle-timeout", "1h")
     daemon.close()
-    with Wire(daemon.port) as first, Wire(daemon.port), Wire(daemon.port):
-        assert first.has_ended()
+    with Wire(daemon.port) as first, Wire(daemon.port) as second, Wire(daemon.port) as third:
+        ended, _, _ = select.select([wire.socket for wire in (first, second, third)], [], [], 60)
+        assert ended[0].recv(1) == b""

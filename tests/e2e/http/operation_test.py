@@ -40,7 +40,7 @@ def test_a_wrong_command_is_explained(tmp_path, arguments, env, words):
 
 
 def test_the_docs_list_every_option():
-    options = set(re.findall(r"^  (--[a-z-]+)", tensord("serve", "--help").stdout.split("TF Serving")[0], re.MULTILINE))
+    options = set(re.findall(r"^  (--[a-z-]+)", tensord("serve", "--help").stdout, re.MULTILINE))
     docs = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     documented = set(re.findall(r"--[a-z-]+", docs.replace("_", "-")))
     assert len(options) > 30

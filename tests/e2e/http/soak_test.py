@@ -1,6 +1,7 @@
 """Mixed traffic, reloads and dropped connections beside many idle ones: no wrong answer, and flat memory.
 
-TENSORD_SOAK_SECONDS shortens the full run, as for a build with ThreadSanitizer.
+TENSORD_SOAK_SECONDS shortens the full run, as for a build with -DTD_SANITIZE=thread. That also needs
+TSAN_OPTIONS=suppressions=tests/tsan.supp.
 """
 
 import collections
