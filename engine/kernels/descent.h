@@ -1,6 +1,7 @@
 /* One step of an optimiser over a run of weights, with PyTorch's arithmetic. */
 #pragma once
 
+#include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -19,6 +20,10 @@ typedef struct {
     double epsilon;
 } td_descent;
 
+static inline bool td_descent_adjusts_gradient(const td_descent *rule) {
+    return isfinite(rule->limit) || rule->scale != 1 || rule->decay != 0;
+}
+
 /* `to` may equal `from`. */
 typedef struct {
     size_t count;
@@ -29,6 +34,20 @@ typedef struct {
 /* False if a gradient, a moment or a change was not finite. The results are then of no use. */
 typedef bool td_descend(const td_descent *rule, const td_descent_span *span);
 
+/* Beyond that depth a product outweighs its update, and the general kernel is better. */
+enum { TD_DESCENT_BLOCK_ROWS = 4, TD_DESCENT_MOST_DEPTH = 48 };
+
+/* A gradient that is yet to be multiplied out: the transpose of a dense matrix of `depth` by `rows`, times a packed
+ * one (gemm.h). */
+typedef struct {
+    size_t rows, columns, depth;
+    const float *left, *packed_right;
+    float *scratch; /* 2 * TD_DESCENT_BLOCK_ROWS * columns */
+} td_descent_product;
+
 typedef struct td_descent_kernels {
     td_descend *float32, *float64;
+    /* Adam, for a rule that does not adjust the gradient. Each block of rows is multiplied out while the one before is
+     * applied, so that the multipliers, the divider and memory all work at once. `span` has no gradient. */
+    bool (*adam_on_product)(const td_descent *rule, const td_descent_span *span, const td_descent_product *product);
 } td_descent_kernels;

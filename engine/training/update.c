@@ -43,7 +43,7 @@ static blocking blocking_for(const td_tensor factors[2]) {
 
 size_t td_update_product_scratch(const td_tensor factors[2]) {
     blocking b = blocking_for(factors);
-    return b.block_at + b.block_rows * b.block_columns;
+    return b.block_at + TD_MAX(b.block_rows, (size_t)2 * TD_DESCENT_BLOCK_ROWS) * b.block_columns;
 }
 
 bool td_update_from_product(const td_descent *rule, const td_tensor factors[2], const td_descent_span *span,
@@ -51,6 +51,11 @@ bool td_update_from_product(const td_descent *rule, const td_tensor factors[2], 
     const td_kernels *kernels = td_kernels_get();
     blocking b = blocking_for(factors);
     kernels->gemm->pack(scratch, (td_matrix){factors[1].data, b.columns, 1}, b.depth, b.columns);
+    bool is_shallow = b.depth <= TD_DESCENT_MOST_DEPTH && b.block_columns >= b.columns;
+    if (is_shallow && rule->moments == 2 && !td_descent_adjusts_gradient(rule))
+        return kernels->descent->adam_on_product(
+            rule, span,
+            &(td_descent_product){b.rows, b.columns, b.depth, factors[0].data, scratch, scratch + b.block_at});
     kernels->movement->transpose(scratch + b.left_at, b.depth, factors[0].data, b.rows, b.rows, b.depth);
     td_gemm block = {.depth = b.depth, .c = scratch + b.block_at};
     for (size_t column = 0; column < b.columns; column += block.columns) {

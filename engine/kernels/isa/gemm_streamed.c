@@ -14,7 +14,7 @@
 /* For a row-major B: rows of A by vectors of B, over a band of B's rows. */
 #define BAND_TILE_ROWS (2 * TILE_VECTORS)
 #define BAND_VECTORS ((size_t)3)
-#define BAND_DEPTH ((size_t)48)
+#define BAND_DEPTH ((size_t)64)
 
 static bool has_no_epilogue(const td_epilogue *e) {
     return (!e->scaled || e->scale == 1) && !e->bias && !e->residual && e->activation.kind == TD_ACTIVATION_NONE;
@@ -103,7 +103,7 @@ TD_INLINE void band_tile(size_t vectors, size_t count, band *x, const float *a, 
     vf32 sums[BAND_TILE_ROWS][BAND_VECTORS], b_row[BAND_VECTORS];
 #define EACH_SUM TD_UNROLL for (size_t r = 0; r < BAND_TILE_ROWS; r++) TD_UNROLL for (size_t v = 0; v < vectors; v++)
     EACH_SUM sums[r][v] = vf32_zero();
-    for (size_t k = x->depth; k > 0; k--, a += a_stride, b += b_stride, upcoming += step) {
+    _Pragma("GCC unroll 2") for (size_t k = x->depth; k > 0; k--, a += a_stride, b += b_stride, upcoming += step) {
         __builtin_prefetch(upcoming, 0, 2);
         TD_UNROLL
         for (size_t v = 0; v < vectors; v++) b_row[v] = vf32_load_upto(b + v * TD_LANES, count);

@@ -129,6 +129,38 @@ def test_optimizers_follow_their_formulas_across_calls(daemon, dtype, tolerance)
         oracle.assert_close(variable(daemon, scope, "linear/fc.b"), b.astype(dtype), tolerance)
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    ("batch", "inputs", "outputs"), [(1, 3, 1), (33, 150, 9), (47, 64, 8), (7, 19, 130), (300, 270, 41)]
+)
+def test_a_gradient_that_is_applied_as_it_is_multiplied_out(daemon, batch, inputs, outputs):
+    x, w = RANDOM.integers(-3, 4, (batch, inputs)), RANDOM.normal(0, 0.1, (outputs, inputs))
+    nodes, feeds = [helper.make_node("Gemm", ["x", "w"], ["y"], transB=1)], {"x": x.astype(np.float32)}
+    daemon.upload("dense", oracle.make_model(nodes, feeds, ["y"], {"w": w.astype(np.float32)}))
+    scope, optimizer, state = (
+        new_scope(daemon, durable=False),
+        {"kind": "adamw", "learning_rate": 0.01, "eps": 0.01},
+        {},
+    )
+    train(
+        daemon,
+        "dense",
+        scope,
+        feeds,
+        labelled("squared_error", np.ones((batch, outputs))),
+        optimizer=optimizer,
+        steps=3,
+    )
+    for _ in range(3):
+        descend([w], [squared_error(x @ w.T, 1)[1].T @ x], state, **optimizer)
+    oracle.assert_close(variable(daemon, scope, "dense/w"), w.astype(np.float32), 1e-5)
+
+    # The squares of this gradient overflow, though the loss does not.
+    feeds["x"][-1, -1] = 1e30
+    with pytest.raises(ServerError, match="of 'w' is not finite"):
+        train(daemon, "dense", scope, feeds, "y", optimizer=optimizer)
+
+
 @pytest.mark.parametrize(
     ("loss", "criterion"),
     [
