@@ -25,12 +25,14 @@ static bool check_value(td_json *json) {
 
 static bool check_key(const char *key, const char *const *keys, td_error *err) {
     td_nearest nearest = {.wanted = td_slice_of(key)};
-    for (; *keys; keys++) {
-        if (strcmp(key, *keys) == 0) return true;
-        td_nearest_offer(&nearest, td_slice_of(*keys));
+    for (const char *const *known = keys; *known; known++) {
+        if (strcmp(key, *known) == 0) return true;
+        td_nearest_offer(&nearest, td_slice_of(*known));
     }
     td_error_set(err, TD_INVALID, "unknown key \"%.*s\"", TD_SLICE_ARGS(nearest.wanted));
     td_nearest_suggest(&nearest, err);
+    for (size_t i = 0; !nearest.best.data && keys[i]; i++)
+        td_error_append(err, "%s %s", i ? "" : "; the keys here are:", keys[i]);
     return false;
 }
 

@@ -64,6 +64,11 @@ void td_native_upload_model(td_exchange *exchange) {
     td_version *version = td_uploads_put(exchange->api->uploads, name, exchange->body, &err);
     /* Whatever is wrong with the model, the fault is in the request. */
     if (!version && (err.code == TD_UNSUPPORTED || err.code == TD_NOT_FOUND)) err.code = TD_INVALID;
+    /* curl -d drops some bytes of a binary file, and -F wraps it. */
+    td_slice type = td_exchange_header(exchange, "Content-Type");
+    if (!version && err.code == TD_INVALID && type.data && memmem(type.data, type.size, "form", 4) &&
+        strstr(err.message, "cut short"))
+        td_error_append(&err, "; with curl, send it by --data-binary @FILE or -T FILE, not by -d or -F");
     if (version) write_description(&exchange->reply, version);
     bool ok = version;
     td_version_release(version);

@@ -1,6 +1,7 @@
 """/api/v1/models: uploading, describing, listing, deleting, and running any feeds and fetches."""
 
 import json
+import subprocess
 
 import numpy as np
 import onnx
@@ -154,3 +155,9 @@ def test_a_thousand_lengths_cost_one_compile(daemon):
     for length in range(1, 1001):
         assert daemon.run("lengths", {"x": [0] * length})["y"] == length
     assert daemon.call("GET", "/api/v1/models/lengths")["compiles"] == 1
+
+
+@pytest.mark.parametrize("arguments", [["-d", "@examples/iris.onnx"], ["-F", "file=@examples/iris.onnx"]])
+def test_a_model_that_curl_has_mangled_gets_the_remedy(daemon, arguments):
+    command = ["curl", "--silent", "-X", "PUT", f"{daemon.url}/api/v1/models/mangled", *arguments]
+    assert "--data-binary" in subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout

@@ -46,13 +46,16 @@ def test_corpus(serve, daemon, path):
     assert_same_answers(daemon.infer(path.stem, feeds), oracle.run_reference(session, feeds))
 
 
-def check_model(serve, name, sizes, tolerance=oracle.TOLERANCE):
+def check_model(serve, name, sizes, tolerances=None):
     daemon, session = serve(zoo.path(name)), oracle.open_session(zoo.path(name), optimise=False)
     for size in sizes:
         feeds = zoo.feeds(name, **size)
         expected = oracle.run_reference(session, feeds)
         assert all(np.abs(value).max() > 1e-3 for value in expected.values()), "the outputs are too small to compare"
-        oracle.assert_outputs_close(daemon.infer(name, feeds), expected, tolerance)
+        actual = daemon.infer(name, feeds)
+        assert actual.keys() == expected.keys()
+        for output, value in expected.items():
+            oracle.assert_close(actual[output], value, (tolerances or {}).get(output, oracle.TOLERANCE), output)
 
 
 @pytest.mark.full
@@ -60,8 +63,8 @@ def check_model(serve, name, sizes, tolerance=oracle.TOLERANCE):
 def test_pytorch_export(serve, name):
     # DETR's boxes magnify rounding. From PyTorch in float64, ONNX Runtime is 4e-5 away unoptimised and 8e-5 optimised,
     # and tensord 1.1e-4; on the logits all three are within 2e-6.
-    tolerance = 3e-4 if name.startswith("detr") else oracle.TOLERANCE
-    check_model(serve, name, [{"batch": 1, "length": 9}, {"batch": 2, "length": 37}], tolerance)
+    tolerances = {"pred_boxes": 3e-4} if name.startswith("detr") else None
+    check_model(serve, name, [{"batch": 1, "length": 9}, {"batch": 2, "length": 37}], tolerances)
 
 
 @pytest.mark.full
