@@ -4,6 +4,10 @@
 #include "engine/training/features.h"
 #include "engine/training/trainee.h"
 
+#ifdef __SSE2__
+#include <xmmintrin.h>
+#endif
+
 typedef struct {
     td_job *job;
     const td_training *training;
@@ -180,6 +184,15 @@ static bool take_step(trainer *t, td_runner *runner, size_t step, td_error *err)
     return false;
 }
 
+/* Once a model fits its batch, gradients and moments decay into subnormal numbers, on which x86 is many times slower.
+ */
+static void flush_subnormals(bool flushes) {
+#ifdef __SSE2__
+    _MM_SET_FLUSH_ZERO_MODE(flushes ? _MM_FLUSH_ZERO_ON : _MM_FLUSH_ZERO_OFF);
+#endif
+    (void)flushes;
+}
+
 static bool save(trainer *t, td_run *run, td_error *err) {
     size_t slot_count = t->job->model->variables.count, count = 0;
     for (size_t i = 0; i < t->recipe->count; i++)
@@ -205,7 +218,9 @@ bool td_train(td_job *job, const td_training *training, td_runner *runner, td_ru
     td_claim claim = {run->budget};
     if (run->budget) t.room.context.claim = &claim;
     bool ok = prepare(&t, runner, err);
+    flush_subnormals(true);
     for (size_t step = 0; ok && step < training->steps; step++) ok = take_step(&t, runner, step, err);
+    flush_subnormals(false);
     ok = ok && save(&t, run, err);
     for (size_t i = 0; t.trainees && i < t.recipe->count; i++) td_trainee_free(&t.trainees[i]);
     if (t.assigned) td_tensors_release(t.assigned, job->model->variables.count);

@@ -71,7 +71,7 @@ TD_INLINE bool step_span(int moments, bool adjusts, const td_descent *rule, td_d
     return !vi32_any(probe != 0.0f);
 }
 
-__attribute__((noinline)) static bool step_floats(const td_descent *rule, const td_descent_span *span) {
+static bool descend_float32(const td_descent *rule, const td_descent_span *span) {
     if (rule->moments == 2)
         return td_descent_adjusts_gradient(rule) ? step_span(2, true, rule, *span) : step_span(2, false, rule, *span);
     return rule->moments == 1 ? step_span(1, true, rule, *span) : step_span(0, true, rule, *span);
@@ -123,10 +123,11 @@ __attribute__((noinline)) static bool multiply_and_step(const vector_factors *fa
     return !vi32_any(probe != 0.0f);
 }
 
-static bool step_product(const td_descent *rule, td_descent_span pending, const td_descent_product *p) {
+static bool adam_on_product(const td_descent *rule, const td_descent_span *span, const td_descent_product *p) {
     enum { ROWS = TD_DESCENT_BLOCK_ROWS };
     const vector_factors f = FACTORS_OF(rule, as_vector);
     float left[TD_DESCENT_MOST_DEPTH][ROWS] = {0};
+    td_descent_span pending = *span;
     pending.count = 0;
     for (size_t row = 0; row < p->rows; row += ROWS) {
         size_t rows = TD_MIN(ROWS, p->rows - row);
@@ -143,30 +144,7 @@ static bool step_product(const td_descent *rule, td_descent_span pending, const 
         pending.gradient = block;
         pending.count = rows * p->columns;
     }
-    return step_floats(rule, &pending);
-}
-
-/* The moments of a unit that has gone quiet decay into subnormal numbers, on which x86 is many times slower. */
-static void flush_subnormals(bool flushes) {
-#ifdef __SSE2__
-    const unsigned flush_to_zero = 0x8000, mode = __builtin_ia32_stmxcsr();
-    __builtin_ia32_ldmxcsr(flushes ? mode | flush_to_zero : mode & ~flush_to_zero);
-#endif
-    (void)flushes;
-}
-
-static bool descend_float32(const td_descent *rule, const td_descent_span *span) {
-    flush_subnormals(true);
-    bool finite = step_floats(rule, span);
-    flush_subnormals(false);
-    return finite;
-}
-
-static bool adam_on_product(const td_descent *rule, const td_descent_span *span, const td_descent_product *product) {
-    flush_subnormals(true);
-    bool finite = step_product(rule, *span, product);
-    flush_subnormals(false);
-    return finite;
+    return descend_float32(rule, &pending);
 }
 
 static bool descend_float64(const td_descent *rule, const td_descent_span *span) {
