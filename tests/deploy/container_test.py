@@ -29,6 +29,7 @@ BUILD_SECONDS = 3600
 
 class Buildah:
     def __init__(self, folder):
+        self.folder = folder
         self.command = ["buildah", f"--root={folder}/store", f"--runroot={folder}/run", "--storage-driver=overlay"]
 
     def __call__(self, *arguments):
@@ -116,10 +117,9 @@ def test_the_image_is_small_and_keeps_its_state(buildah, clone, tmp_path):
     assert size < 60e6
     assert not (files / "bin/sh").exists()
 
-    port, key, data = free_port(), "a-key-that-is-long-enough", tmp_path / "data"
-    output_of("cp", "--archive", files / "data", data)
+    port, key = free_port(), "a-key-that-is-long-enough"
     options = [f"--env=TENSORD_PORT={port}", "--env=TENSORD_HOST=127.0.0.1", f"--env=TENSORD_API_KEY={key}"]
-    inside = buildah.inside(container, MODELS, f"--volume={data}:/data", *options)
+    inside = buildah.inside(container, MODELS, *options)
     for total in (1, 2):
         command = [*inside, *config["Entrypoint"], *config["Cmd"]]
         with serving(command, port, tmp_path / "log", {"X-API-Key": key}) as client:
@@ -129,7 +129,9 @@ def test_the_image_is_small_and_keeps_its_state(buildah, clone, tmp_path):
             curl = ["curl", "-sS", "-H", f"X-API-Key: {key}", "-H", "X-Scope: kept", "-d", '{"feeds": {"step": 1}}']
             reply = output_of(*curl, f"127.0.0.1:{port}/api/v1/models/counter/run")
             assert json.loads(reply)["outputs"]["total"]["data"] == total
-    assert {file.stat().st_uid for file in data.rglob("*")} == {65532}
+    # buildah makes the volume that the image declares.
+    (store,) = buildah.folder.glob("store/*-containers/*/userdata/buildah-volumes/*/tensord/state.db")
+    assert store.stat().st_uid == 65532
     assert [file for file in files.rglob("*") if file.lstat().st_uid] == [files / "data"]
     assert subprocess.run([*inside, *config["Healthcheck"]["Test"][1:]], capture_output=True).returncode == 1
 
