@@ -22,6 +22,6 @@ int td_source_open(const td_source *source, td_slice name, td_error *err);
 /* Appends such a file to `contents`, as td_file_read does. */
 bool td_source_read(const td_source *source, td_slice name, td_buffer *contents, td_error *err);
 
-/* Says that an importer is done with a part of source->bytes for now, so that the memory can go back to the system.
+/* Says that an importer is done with a part of source->bytes, so that the memory can go back to the system.
  * The bytes must not be read again. It keeps the peak of a load near the size of the weights. */
 void td_source_discard(const td_source *source, td_slice part);

@@ -13,7 +13,7 @@ void fuzz_http(td_slice input) {
                               &err));
     if (!input.size) return;
     td_buffer replies = {0};
-    size_t step = input.data[0] & 0x80 ? 1 + (input.data[0] & 0x7F) : input.size;
+    size_t step = input.data[0] & 0x80 ? (size_t)1 + (input.data[0] & 0x7F) : input.size;
     local_send(&daemon, (td_slice){input.data + 1, input.size - 1}, step, &replies);
     FUZZ_CHECK(!replies.size || td_slice_starts_with(td_buffer_slice(&replies), "HTTP/1.1 "));
     FUZZ_CHECK(daemon.backend.api.traffic.replies[500] == 0);

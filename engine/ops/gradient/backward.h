@@ -7,9 +7,10 @@ typedef struct {
     td_graph *graph;
     /* By the id of each value that existed when the sweep began. */
     struct td_adjoint {
-        td_value *sum; /* NULL for zero */
-        bool asked;    /* it is among `wrt` */
-        bool active;   /* it depends on one that is */
+        td_value *sum;            /* NULL for zero */
+        bool asked;               /* it is among `wrt` */
+        const td_node *quantizer; /* one that lies between it and an active value, or NULL */
+        bool active;              /* it depends on one that is */
     } * adjoints;
     td_map reads; /* variable to the read among `wrt` that collects its gradient */
 } td_backward;

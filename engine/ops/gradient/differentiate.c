@@ -72,11 +72,26 @@ static void mark_loop(td_backward *b, td_node *node) {
         activate(b, &node->out[i], td_backward_active(b, body->inputs.items[i]));
 }
 
+/* Integers carry no gradient. But quantised ones stand for floats, so leaving their path out would be a wrong answer.
+ */
+static void mark_quantized(td_backward *b, const td_node *node) {
+    bool quantizes = td_node_is(node, "QuantizeLinear") && td_backward_active(b, node->in[0]);
+    const td_node *quantizer = quantizes ? node : NULL;
+    if (td_node_is(node, "StopGradient") || (node->op->flags & TD_OP_READS_SHAPE)) return;
+    for (int i = 0; i < node->input_count && !quantizer; i++)
+        if (node->in[i]) quantizer = b->adjoints[node->in[i]->id].quantizer;
+    for (size_t k = 0; k < TD_COUNT_OF(node->subgraphs) && node->subgraphs[k]; k++)
+        for (size_t i = 0; i < node->subgraphs[k]->outputs.count && !quantizer; i++)
+            quantizer = b->adjoints[node->subgraphs[k]->outputs.items[i]->id].quantizer;
+    for (int i = 0; i < node->output_count; i++) b->adjoints[node->out[i].id].quantizer = quantizer;
+}
+
 static void mark_active(td_backward *b, const td_graph *graph) {
     for (size_t n = 0; n < graph->nodes.count; n++) {
         td_node *node = graph->nodes.items[n];
         if (node->op->role == TD_ROLE_IF) mark_branches(b, node);
         if (node->op->role == TD_ROLE_WHILE) mark_loop(b, node);
+        mark_quantized(b, node);
         if (node->subgraphs[0] || td_node_is(node, "StopGradient")) continue;
         bool active = false;
         for (int i = 0; i < node->input_count; i++) active |= td_backward_active(b, node->in[i]);
@@ -126,6 +141,12 @@ td_gradient_rule *td_gradient_rule_of(const td_op *op) {
     return op->grad ? op->grad : td_list_rule(op);
 }
 
+static void fail_no_rule(td_graph *graph, const td_node *node) {
+    graph->origin = NULL;
+    td_graph_fail(graph, TD_UNSUPPORTED, "cannot differentiate through %s: the op has no gradient rule",
+                  TD_NODE_TEXT(node));
+}
+
 static void apply_rule(td_backward *b, td_node *node, td_value *const *dy) {
     td_graph *graph = b->graph;
     size_t room = (size_t)node->input_count + 16; /* rules may look at optional inputs that are absent */
@@ -139,13 +160,10 @@ static void apply_rule(td_backward *b, td_node *node, td_value *const *dy) {
     if (!any) return;
 
     td_gradient_rule *rule = td_gradient_rule_of(node->op);
-    if (rule) {
+    if (rule)
         rule(&(td_grad){graph, node, node->attrs, dy, wanted, dx});
-    } else {
-        graph->origin = NULL;
-        td_graph_fail(graph, TD_UNSUPPORTED, "cannot differentiate through %s: the op has no gradient rule",
-                      TD_NODE_TEXT(node));
-    }
+    else
+        fail_no_rule(graph, node);
     for (int i = 0; i < node->input_count; i++) td_backward_add(b, node, node->in[i], dx[i]);
 }
 
@@ -176,6 +194,8 @@ static void sweep(td_backward *b, td_values of, td_value *const *seeds, td_value
     size_t forward_count = graph->nodes.count;
     for (size_t i = 0; i < wrt.count; i++) ask(b, wrt.items[i]);
     mark_active(b, graph);
+    for (size_t i = 0; i < of.count; i++)
+        if (b->adjoints[of.items[i]->id].quantizer) fail_no_rule(graph, b->adjoints[of.items[i]->id].quantizer);
     for (size_t i = 0; i < of.count; i++) td_backward_add(b, NULL, of.items[i], seeds[i]);
     for (size_t n = forward_count; n > 0 && td_graph_ok(graph, NULL); n--) {
         step_back(b, graph->nodes.items[n - 1]);

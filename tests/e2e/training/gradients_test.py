@@ -355,3 +355,19 @@ def test_the_backward_graph_goes_only_as_far_as_it_must(line):
 def test_bad_requests_name_the_cause(line, fields, message):
     with pytest.raises(ServerError, match=f"^400 .*{message}"):
         line(**fields)
+
+
+def test_a_path_through_quantisation_is_an_error_and_not_a_zero(daemon):
+    nodes = [
+        {"name": "x", "op": "Input", "shape": [2]},
+        {"name": "w", "op": "Variable", "initializer": [1.0, 1.0]},
+        {"name": "bytes", "op": "QuantizeLinear", "inputs": ["x", 0.5]},
+        {"name": "rounded", "op": "DequantizeLinear", "inputs": ["bytes", {"dtype": "float32", "data": 0.5}]},
+        {"name": "both", "op": "Add", "inputs": ["rounded", "x"]},
+        {"name": "y", "op": "Mul", "inputs": ["both", "w"]},
+    ]
+    daemon.upload("quantised", {"nodes": nodes, "outputs": ["y"]})
+    path, feeds = "/api/v1/models/quantised/gradients", {"x": [1, 2]}
+    assert daemon.call("POST", path, {"feeds": feeds, "wrt": ["w"]})["gradients"]["w"]["data"] == [2, 4]
+    with pytest.raises(ServerError, match="cannot differentiate through node 'bytes'"):
+        daemon.call("POST", path, {"feeds": feeds, "wrt": ["x"]})
