@@ -22,8 +22,8 @@ typedef enum { TD_GET, TD_POST, TD_PUT, TD_DELETE, TD_OTHER_METHOD } td_method;
 /* Each role includes those before it. */
 typedef enum {
     TD_ROLE_NONE,
-    TD_ROLE_RUN,   /* read about models, and run them, on the state of scopes too */
-    TD_ROLE_WRITE, /* create, change, train and delete the tenant's scopes */
+    TD_ROLE_RUN,   /* run models, which are sealed (seal.h), on the state of scopes too */
+    TD_ROLE_WRITE, /* see inside models; create, change, train and delete the tenant's scopes */
     TD_ROLE_ADMIN, /* change models, and see the whole daemon */
 } td_role;
 
@@ -32,7 +32,7 @@ enum { TD_TENANT_MAX = 64, TD_REQUEST_ID_MAX = 64, TD_PATH_PARAMETERS_MAX = 4 };
 typedef struct {
     char tenant[TD_TENANT_MAX + 1]; /* "default" when there are no keys */
     td_role role;
-    bool anonymous; /* let in by --allow-anonymous, so it must never choose a scope's id or list any */
+    bool anonymous; /* let in by --allow-anonymous: models are sealed, and it cannot choose a scope's id or list any */
 } td_caller;
 
 typedef struct {

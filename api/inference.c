@@ -1,6 +1,7 @@
 #include "api/inference.h"
 
 #include "api/compression.h"
+#include "api/seal.h"
 
 #include <uv.h>
 
@@ -104,6 +105,22 @@ bool td_inference_target(td_inference *inference, td_value *value, td_error *err
     return APPEND(inference, &inference->targets, value, err);
 }
 
+bool td_inference_fetch_outputs(td_inference *inference, const td_signature *signature, td_error *err) {
+    for (size_t i = 0; i < signature->outputs.count; i++) {
+        const td_port *port = &signature->outputs.items[i];
+        if (!td_seal_hides(inference, port->value) &&
+            !td_inference_fetch(inference, (td_fetch){port->value, td_slice_of(port->name)}, err))
+            return false;
+    }
+    return true;
+}
+
+bool td_inference_target_effects(td_inference *inference, const td_signature *signature, td_error *err) {
+    for (size_t i = 0; i < signature->targets.count; i++)
+        if (!td_inference_target(inference, signature->targets.items[i], err)) return false;
+    return true;
+}
+
 void td_inference_timeout(td_inference *inference, uint64_t microseconds) {
     uint64_t arrived = inference->exchange->arrived;
     if (microseconds && microseconds < (inference->job.deadline - arrived) / 1000)
@@ -172,8 +189,10 @@ bool td_exchange_try_pinned_version(td_exchange *exchange, const td_job *job) {
 }
 
 static void done(td_job *job) {
-    td_exchange *exchange = TD_CONTAINER_OF(job, td_inference, job)->exchange;
+    td_inference *inference = TD_CONTAINER_OF(job, td_inference, job);
+    td_exchange *exchange = inference->exchange;
     if (td_exchange_try_pinned_version(exchange, job)) return;
+    if (job->run_failed) td_seal_reword_failure(inference);
     bool ok =
         job->error.code == TD_OK && (!job->replayed || replay(exchange, td_buffer_slice(&job->replay), &job->error));
     if (ok && job->has_scope_version) td_reply_etag(exchange, job->scope_version);
@@ -222,7 +241,8 @@ void td_inference_submit(td_inference *inference, td_reply_writer *write) {
     td_job *job = &inference->job;
     inference->write = write;
     inference->submitted = uv_hrtime();
-    if (td_binary_finish(&inference->binary, &job->error) && fill_job(inference, &job->error))
+    if (td_seal_check(inference, &job->error) && td_binary_finish(&inference->binary, &job->error) &&
+        fill_job(inference, &job->error))
         td_api_submit(inference->exchange, job);
     else
         td_reply_error(inference->exchange, &job->error);

@@ -69,6 +69,9 @@ td_inference *td_inference_of(td_exchange *exchange, td_version *version, td_err
 td_tensor *td_inference_feed(td_inference *inference, td_value *value, td_error *err);
 bool td_inference_fetch(td_inference *inference, td_fetch fetch, td_error *err);
 bool td_inference_target(td_inference *inference, td_value *value, td_error *err);
+/* Ask for a signature's outputs, as far as the caller may have them, and for its effects. */
+bool td_inference_fetch_outputs(td_inference *inference, const td_signature *signature, td_error *err);
+bool td_inference_target_effects(td_inference *inference, const td_signature *signature, td_error *err);
 /* Brings the deadline forward to this long after the request arrived. 0 changes nothing. */
 void td_inference_timeout(td_inference *inference, uint64_t microseconds);
 /* Makes the reply a binary one, and gives the buffer for the bytes that follow its JSON. */

@@ -11,6 +11,9 @@ info:
 
     With the header `Inference-Header-Content-Length`, a body is that many bytes of JSON and then raw little-endian
     tensors, one for each that has `parameters.binary_data_size` in place of `data`.
+
+    To a key with the role `run` and to an anonymous caller, models are sealed: only declared inputs and outputs, and
+    the variables that are state, can be reached. Gradients, training, partial runs, graphs and export need `write`.
 security: [{bearer: []}, {apiKey: []}, {}]
 tags:
   - {name: Models, description: "Uploading, describing and running models"}
@@ -115,6 +118,7 @@ components:
         format: &format {enum: [onnx, json, graphdef, saved_model, tfjs]}
         hash: {type: string, description: Of all the bytes that it was loaded from}
         nodes: {type: integer}
+        sealed: {type: boolean, description: "In place of `nodes`, where `variables` has only the state"}
         compiles: {type: integer, description: How many plans have been compiled for it}
         signatures: {type: object, additionalProperties: {$ref: "#/components/schemas/Signature"}}
         variables:

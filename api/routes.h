@@ -11,7 +11,7 @@ typedef enum {
 
 enum {
     TD_ROUTE_ON_WORKER = 1 << 0,     /* the handler may block or compute, so it always starts on a worker */
-    TD_ROUTE_NOT_ANONYMOUS = 1 << 1, /* refused under --allow-anonymous: it lists things, or names a new scope */
+    TD_ROUTE_NOT_ANONYMOUS = 1 << 1, /* needs a key: it lists things, names a new scope or looks inside a model */
     TD_ROUTE_ON_LOADER = 1 << 2, /* it changes the registry, so it starts on the loader thread, which is no worker */
     TD_ROUTE_ANY_MODEL = 1 << 3, /* it depends on which models there are, though its path names none */
 };

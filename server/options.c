@@ -50,7 +50,7 @@ static const option table[] = {
     {"idempotency-ttl", "TIME",      TIME,   AT(idempotency_ttl), "24h",  "how long an Idempotency-Key is remembered"},
     {"Access"},
     {"keys",            "FILE",      TEXT,   AT(keys),            NULL,   "API keys, one a line: KEY [TENANT [run|write|admin]]"},
-    {"allow-anonymous", "",          FLAG,   AT(allow_anonymous), NULL,   "let callers with no key run models"},
+    {"allow-anonymous", "",          FLAG,   AT(allow_anonymous), NULL,   "let callers with no key run models, but not see their weights"},
     {"allow-host",      "NAME",      LIST,   AT(allowed_hosts),   NULL,   "a name by which callers with no key reach the daemon"},
     {"tls-cert",        "FILE",      TEXT,   AT(tls_cert),        NULL,   "serve HTTPS with this PEM certificate chain"},
     {"tls-key",         "FILE",      TEXT,   AT(tls_key),         NULL,   "its private key (default: in the same file)"},

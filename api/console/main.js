@@ -8,8 +8,11 @@ import { requestView } from "./request.js";
 import { scopesView } from "./scopes.js";
 import { trainView } from "./train.js";
 
+const SEALED = "The graph, the weights and training need a key with the role write.";
+
 /** @param {any} model */
 async function runView(model) {
+  if (model.sealed) return html("div", { class: "split" }, requestView(model), html("p", { class: "faint" }, SEALED));
   const graph = graphView(await get(`${modelPath(model.name)}/graph`));
   return html("div", { class: "split" }, requestView(model, graph.showTimes), graph.element);
 }
@@ -37,11 +40,12 @@ const TABS = { Run: runView, Signatures: signatureView, Train: trainView };
 /** @param {string} name @param {string | null} chosen */
 async function modelView(name, chosen) {
   const model = await get(modelPath(name));
-  const current = Object.keys(TABS).find((tab) => tab === chosen) ?? "Run";
-  const tabs = Object.keys(TABS).map((tab) =>
+  const offered = Object.keys(TABS).filter((tab) => !model.sealed || tab !== "Train");
+  const current = offered.find((tab) => tab === chosen) ?? "Run";
+  const tabs = offered.map((tab) =>
     html("a", { href: linkTo({ model: name, tab }), "aria-current": tab === current && "page" }, tab),
   );
-  const facts = `version ${model.version} · ${model.format} · ${model.nodes} nodes`;
+  const facts = `version ${model.version} · ${model.format} · ${model.sealed ? "sealed" : `${model.nodes} nodes`}`;
   const header = html("header", {}, html("h1", {}, name), html("span", { class: "faint" }, facts), tabs);
   return [header, await TABS[current](model)];
 }

@@ -6,7 +6,7 @@ import { feedFields } from "./feeds.js";
 
 const LONGEST_SHOWN = 4000;
 
-/** @param {any} model @param {(steps: any[]) => void} showTimes */
+/** With `showTimes`, each run is profiled. @param {any} model @param {(steps: any[]) => void} [showTimes] */
 export function requestView(model, showTimes) {
   const path = `${modelPath(model.name)}/run`;
   const feeds = feedFields(model, showCommand);
@@ -35,8 +35,9 @@ export function requestView(model, showTimes) {
   }
 
   async function run() {
-    const options = { method: "POST", headers: scopeHeader(scope.value), body: body(', "profile": true') };
+    const options = { method: "POST", headers: scopeHeader(scope.value), body: body(showTimes && ', "profile": true') };
     const text = await request(path, options);
+    if (!showTimes) return [html("h2", {}, "Reply"), html("pre", {}, shortened(text, LONGEST_SHOWN))];
     // The outputs are shown as they came: they may hold NaN, and integers that JavaScript would round.
     const cut = text.lastIndexOf(',"steps":[');
     const { steps } = JSON.parse(`{${text.slice(cut + 1)}`);

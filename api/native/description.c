@@ -1,5 +1,6 @@
 #include "api/native/description.h"
 
+#include "api/seal.h"
 #include "engine/import/import.h"
 #include "engine/tensor/growing.h"
 
@@ -58,12 +59,15 @@ static void write_variable(td_buffer *out, const td_variable *variable) {
     td_json_end(out, '}');
 }
 
-void td_describe_model(td_buffer *out, const td_model *model, const td_signature *signature) {
+static void write_model(td_buffer *out, const td_model *model, const td_signature *signature, bool sealed) {
     td_json_put_text(out, "format", td_format_name(model->format));
     td_json_put(out, "hash");
     for (size_t i = 0; i < TD_MODEL_HASH_SIZE; i++)
         td_buffer_printf(out, "%s%02x%s", i ? "" : "\"", model->hash[i], i + 1 < TD_MODEL_HASH_SIZE ? "" : "\"");
-    td_json_put_int(out, "nodes", (int64_t)model->graph->nodes.count);
+    if (sealed)
+        td_json_put_bool(out, "sealed", true);
+    else
+        td_json_put_int(out, "nodes", (int64_t)model->graph->nodes.count);
     write_signature(out, signature);
     td_json_begin(out, "signatures", '{');
     for (size_t i = 0; i < model->signatures.count; i++) {
@@ -74,8 +78,17 @@ void td_describe_model(td_buffer *out, const td_model *model, const td_signature
     }
     td_json_end(out, '}');
     td_json_begin(out, "variables", '[');
-    for (size_t i = 0; i < model->variables.count; i++) write_variable(out, model->variables.items[i]);
+    for (size_t i = 0; i < model->variables.count; i++)
+        if (!sealed || td_seal_is_state(model->variables.items[i])) write_variable(out, model->variables.items[i]);
     td_json_end(out, ']');
+}
+
+void td_describe_model(td_buffer *out, const td_model *model, const td_signature *signature) {
+    write_model(out, model, signature, false);
+}
+
+void td_describe_sealed_model(td_buffer *out, const td_model *model, const td_signature *signature) {
+    write_model(out, model, signature, true);
 }
 
 static void write_sources(td_buffer *out, const char *key, td_value *const *values, int count) {

@@ -35,15 +35,15 @@ static bool make_room(td_json *json, gradients_call *call, size_t count) {
     return (call->wrt && call->names) || td_json_fail_memory(json);
 }
 
-static bool read_one_wrt(td_json *json, const td_model *model, const td_signature *signature, td_wrt *wrt,
-                         td_slice *name) {
-    td_json again = *json;
+static bool read_one_wrt(td_inference *inference, const td_signature *signature, td_wrt *wrt, td_slice *name) {
+    const td_model *model = inference->job.model;
+    td_json *json = &inference->json, again = *json;
     if (!td_json_string(json, name)) return false;
     const td_port *input = td_ports_find(&signature->inputs, *name);
     td_error ignored;
     *wrt = (td_wrt){input ? input->value : td_model_find_value(model, *name, &ignored)};
     if (!wrt->value && !(wrt->variable = td_map_get(&model->variables_by_name, *name)))
-        wrt->value = td_native_read_name(&again, model, signature, name);
+        wrt->value = td_native_read_name(inference, &again, signature, name);
     if (!td_json_adopt(json, &again)) return false;
     const td_variable *variable = wrt->value ? wrt->value->node->variable : wrt->variable;
     if (variable && variable->frozen)
@@ -51,13 +51,13 @@ static bool read_one_wrt(td_json *json, const td_model *model, const td_signatur
     return td_native_check_floats(json, *name, wrt->value ? wrt->value->type.dtype : variable->type.dtype);
 }
 
-static void read_wrt(td_json *json, const td_model *model, const td_signature *signature, gradients_call *call) {
+static void read_wrt(td_inference *inference, const td_signature *signature, gradients_call *call) {
     size_t count = 0;
-    td_json ahead = *json;
+    td_json *json = &inference->json, ahead = *json;
     for (td_json_array(&ahead); td_json_item(&ahead); count++) td_json_skip(&ahead, NULL);
     if (!td_json_adopt(json, &ahead) || !make_room(json, call, count)) return;
     for (td_json_array(json); td_json_item(json); call->request.count++)
-        read_one_wrt(json, model, signature, &call->wrt[call->request.count], &call->names[call->request.count]);
+        read_one_wrt(inference, signature, &call->wrt[call->request.count], &call->names[call->request.count]);
 }
 
 static void choose_trainable(td_json *json, const td_model *model, gradients_call *call) {
@@ -75,10 +75,10 @@ static void choose_trainable(td_json *json, const td_model *model, gradients_cal
 }
 
 /* Read ahead of the rest, since it types the seed. */
-static bool read_of(td_json *json, const td_model *model, const td_signature *signature, gradients_call *call) {
-    td_json member = td_json_find_member(json, "of");
+static bool read_of(td_inference *inference, const td_signature *signature, gradients_call *call) {
+    td_json *json = &inference->json, member = td_json_find_member(json, "of");
     if (member.at && !td_json_null(&member)) {
-        call->request.of = td_native_read_name(&member, model, signature, &call->of_name);
+        call->request.of = td_native_read_name(inference, &member, signature, &call->of_name);
         if (!td_json_adopt(json, &member)) return false;
     } else if (signature->outputs.count == 1) {
         call->request.of = signature->outputs.items[0].value;
@@ -99,22 +99,21 @@ static void read_seed(td_inference *inference, gradients_call *call) {
 
 static bool read_request(td_inference *inference, gradients_call *call, td_error *err) {
     td_json *json = &inference->json;
-    const td_model *model = inference->job.model;
     const td_signature *signature = td_native_signature(json, inference->version);
-    if (!signature || !read_of(json, model, signature, call)) return false;
+    if (!signature || !read_of(inference, signature, call)) return false;
     bool has_fetches = false, opened = td_native_open_body(json);
     for (td_slice key; opened && td_json_member(json, &key);) {
         if (td_json_null(json)) continue;
         if (td_slice_is(key, "of"))
             td_json_skip(json, NULL);
         else if (td_slice_is(key, "wrt"))
-            read_wrt(json, model, signature, call);
+            read_wrt(inference, signature, call);
         else if (td_slice_is(key, "seed"))
             read_seed(inference, call);
         else if (!td_native_read_common(inference, signature, key, &has_fetches))
             td_json_fail_key(json, key, "feeds of wrt seed fetches " TD_NATIVE_TERMS);
     }
-    if (!call->wrt && !json->failed) choose_trainable(json, model, call);
+    if (!call->wrt && !json->failed) choose_trainable(json, inference->job.model, call);
     if (!td_json_finish(json)) return false;
     if (call->request.count == 0)
         return td_fail(err, TD_INVALID, "\"wrt\" must name the inputs, variables or values to take gradients for");

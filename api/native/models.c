@@ -2,25 +2,27 @@
 #include "api/native/models.h"
 
 #include "api/native/description.h"
+#include "api/seal.h"
 #include "engine/import/import.h"
 #include "engine/service/uploads.h"
 
 static const char *const state_names[] = {
     [TD_MODEL_READY] = "ready", [TD_MODEL_LOADING] = "loading", [TD_MODEL_UNAVAILABLE] = "unavailable"};
 
-static void write_description(td_buffer *out, const td_version *version) {
+static void write_description(td_exchange *exchange, const td_version *version) {
+    td_buffer *out = &exchange->reply;
     td_json_begin(out, NULL, '{');
     td_json_put_text(out, "name", version->name);
     td_json_put_int(out, "version", version->number);
     td_json_put_int(out, "compiles", (int64_t)td_model_compile_count(version->model));
-    td_describe_model(out, version->model, version->signature);
+    (td_sealed(exchange) ? td_describe_sealed_model : td_describe_model)(out, version->model, version->signature);
     td_json_end(out, '}');
 }
 
 void td_native_describe_model(td_exchange *exchange) {
     td_error err;
     const td_version *version = td_exchange_version(exchange, &err);
-    if (version) write_description(&exchange->reply, version);
+    if (version) write_description(exchange, version);
     td_reply_result(exchange, version, &err);
 }
 
@@ -69,7 +71,7 @@ void td_native_upload_model(td_exchange *exchange) {
     if (!version && err.code == TD_INVALID && type.data && memmem(type.data, type.size, "form", 4) &&
         strstr(err.message, "cut short"))
         td_error_append(&err, "; with curl, send it by --data-binary @FILE or -T FILE, not by -d or -F");
-    if (version) write_description(&exchange->reply, version);
+    if (version) write_description(exchange, version);
     bool ok = version;
     td_version_release(version);
     td_reply_result(exchange, ok, &err);

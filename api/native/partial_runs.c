@@ -55,7 +55,7 @@ static bool read_body(call *c, const char *member, bool required, const char *al
             given = td_native_read_feeds(inference, signature);
         } else if (td_slice_is(key, "fetches")) {
             given = td_native_read_fetches(inference, signature);
-        } else if ((node.value = td_native_read_name(json, c->run->version->model, signature, &node.name))) {
+        } else if ((node.value = td_native_read_name(inference, json, signature, &node.name))) {
             if (!(given = td_inference_fetch(inference, node, json->err))) return false;
         }
     }
@@ -93,11 +93,7 @@ static bool list_wanted(call *c, td_error *err) {
 static bool declare_fetches(call *c, td_error *err) {
     td_inference *inference = c->inference;
     td_partial_run *run = c->run;
-    const td_ports *outputs = &run->signature->outputs;
-    for (size_t i = 0, count = inference->fetches.count ? 0 : outputs->count; i < count; i++)
-        if (!td_inference_fetch(inference, (td_fetch){outputs->items[i].value, td_slice_of(outputs->items[i].name)},
-                                err))
-            return false;
+    if (!inference->fetches.count && !td_inference_fetch_outputs(inference, run->signature, err)) return false;
     if (!(run->names = TD_ARENA_NEW(&run->arena, td_slice, inference->fetches.count))) return td_fail_memory(err);
     for (size_t i = 0; i < inference->fetches.count; i++) {
         const td_fetch *fetch = &inference->fetches.items[i];

@@ -1,20 +1,15 @@
 /* POST .../run: any feeds, fetches and targets of a model. */
 #include "api/native/models.h"
 
-#include "api/codec/tensor_writer.h"
+#include "api/names.h"
 #include "api/native/description.h"
 #include "api/native/run_body.h"
 
 static bool ask_for_outputs(td_inference *inference, const td_signature *signature, td_error *err) {
-    for (size_t i = 0; i < signature->outputs.count; i++) {
-        td_fetch fetch = {signature->outputs.items[i].value, td_slice_of(signature->outputs.items[i].name)};
-        if (!td_native_check_fetch(&inference->json, fetch.name, fetch.value) ||
-            !td_inference_fetch(inference, fetch, err))
-            return false;
-    }
-    for (size_t i = 0; i < signature->targets.count; i++)
-        if (!td_inference_target(inference, signature->targets.items[i], err)) return false;
-    return true;
+    if (!td_inference_fetch_outputs(inference, signature, err)) return false;
+    for (size_t i = 0; i < inference->fetches.count; i++)
+        if (!td_fetch_check(inference->fetches.items[i].name, inference->fetches.items[i].value, err)) return false;
+    return td_inference_target_effects(inference, signature, err);
 }
 
 static void free_profile(void *profile) { td_profile_free(profile); }

@@ -1,7 +1,8 @@
 #include "api/native/run_body.h"
 
 #include "api/codec/tensor_writer.h"
-#include "api/native/names.h"
+#include "api/names.h"
+#include "api/seal.h"
 
 static bool fail(td_json *json) { return !(json->failed = true); }
 
@@ -14,7 +15,7 @@ const td_signature *td_native_signature(td_json *json, const td_version *version
     bool mentioned = memmem(json->at, (size_t)(json->end - json->at), "\"signature\"", strlen("\"signature\""));
     td_json member = mentioned ? td_json_find_member(json, "signature") : (td_json){0};
     td_slice name;
-    if (!member.at) return version->signature;
+    if (!member.at || td_json_null(&member)) return version->signature;
     td_json_string(&member, &name);
     if (!td_json_adopt(json, &member)) return NULL;
     const td_signature *signature = td_model_require_signature(version->model, name, json->err);
@@ -22,62 +23,56 @@ const td_signature *td_native_signature(td_json *json, const td_version *version
     return signature;
 }
 
-static td_value *find_value(td_json *json, const td_model *model, const td_ports *ports, td_slice name) {
-    td_value *value = td_model_resolve(model, ports, name, json->err);
+static td_value *find_value(const td_inference *inference, td_json *json, const td_ports *ports, td_slice name) {
+    td_value *value = (td_sealed(inference->exchange) ? td_seal_resolve : td_model_resolve)(inference->job.model, ports,
+                                                                                            name, json->err);
     if (!value) fail(json);
     return value;
 }
 
-td_value *td_native_next_feed(td_json *json, const td_model *model, const td_signature *signature, td_slice *name) {
-    return td_json_member(json, name) ? find_value(json, model, &signature->inputs, *name) : NULL;
-}
-
-bool td_native_read_feed(td_json *json, td_slice name, const td_value *value, td_tensor_source *binary,
-                         td_tensor *tensor) {
-    if (td_tensor_read(json, value->type.dtype, binary, tensor)) return true;
-    td_error_prefix(json->err, "feed '%.*s'", TD_SLICE_ARGS(name));
-    return fail(json);
-}
-
-td_value *td_native_read_name(td_json *json, const td_model *model, const td_signature *signature, td_slice *name) {
-    return td_json_string(json, name) ? find_value(json, model, &signature->outputs, *name) : NULL;
-}
-
-bool td_native_check_fetch(td_json *json, td_slice name, const td_value *value) {
-    return td_fetch_check(name, value, json->err) || fail(json);
+td_value *td_native_read_name(const td_inference *inference, td_json *json, const td_signature *signature,
+                              td_slice *name) {
+    return td_json_string(json, name) ? find_value(inference, json, &signature->outputs, *name) : NULL;
 }
 
 bool td_native_read_feeds(td_inference *inference, const td_signature *signature) {
     td_json *json = &inference->json;
-    td_slice name;
     td_json_object(json);
-    for (td_value *value; (value = td_native_next_feed(json, inference->job.model, signature, &name));) {
-        td_tensor *tensor = td_inference_feed(inference, value, json->err);
-        if (!tensor || !td_native_read_feed(json, name, value, &inference->binary.source, tensor)) return fail(json);
+    for (td_slice name; td_json_member(json, &name);) {
+        td_value *value = find_value(inference, json, &signature->inputs, name);
+        td_tensor *tensor = value ? td_inference_feed(inference, value, json->err) : NULL;
+        if (!tensor) return fail(json);
+        if (td_tensor_read(json, value->type.dtype, &inference->binary.source, tensor)) continue;
+        td_error_prefix(json->err, "feed '%.*s'", TD_SLICE_ARGS(name));
+        return fail(json);
     }
+    return !json->failed;
+}
+
+/* A name counts once however often it comes, or a short request could ask for a reply of any size. */
+static bool read_names(td_inference *inference, const td_signature *signature, bool fetched) {
+    td_json *json = &inference->json;
+    td_map seen = {0};
+    *(fetched ? &inference->fetches.count : &inference->targets.count) = 0;
+    td_json_array(json);
+    for (td_slice name; td_json_item(json);) {
+        td_value *value = td_native_read_name(inference, json, signature, &name);
+        if (!value || td_map_get(&seen, name)) continue;
+        json->failed = !(td_map_put(&seen, name, value) || td_fail_memory(json->err)) ||
+                       !(fetched ? td_fetch_check(name, value, json->err) &&
+                                       td_inference_fetch(inference, (td_fetch){value, name}, json->err)
+                                 : td_inference_target(inference, value, json->err));
+    }
+    td_map_free(&seen);
     return !json->failed;
 }
 
 bool td_native_read_fetches(td_inference *inference, const td_signature *signature) {
-    td_json *json = &inference->json;
-    td_json_array(json);
-    while (td_json_item(json)) {
-        td_fetch fetch = {0};
-        if (!(fetch.value = td_native_read_name(json, inference->job.model, signature, &fetch.name)) ||
-            !td_native_check_fetch(json, fetch.name, fetch.value) || !td_inference_fetch(inference, fetch, json->err))
-            return fail(json);
-    }
-    return !json->failed;
+    return read_names(inference, signature, true);
 }
 
 bool td_native_read_targets(td_inference *inference, const td_signature *signature) {
-    td_json *json = &inference->json;
-    td_json_array(json);
-    for (td_slice name; td_json_item(json);) {
-        td_value *value = td_native_read_name(json, inference->job.model, signature, &name);
-        if (!value || !td_inference_target(inference, value, json->err)) return fail(json);
-    }
-    return !json->failed;
+    return read_names(inference, signature, false);
 }
 
 static void read_timeout(td_inference *inference) {

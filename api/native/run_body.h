@@ -1,7 +1,7 @@
 /* The parts that the bodies and replies of /api/v1's runs have in common.
  *
  * A value's name is looked up first among a signature's inputs (for a feed) or outputs (for anything else), and then
- * among the names in the model's file.
+ * among the names in the model's file, unless that is sealed.
  *
  * Failure: through `json`. */
 #pragma once
@@ -14,15 +14,9 @@ bool td_native_open_body(td_json *json);
 /* The one that the body names under "signature", or else the default. NULL on failure. Call it before opening. */
 const td_signature *td_native_signature(td_json *json, const td_version *version);
 
-/* Walks "feeds": after td_json_object, call this and then td_native_read_feed until it yields NULL. */
-td_value *td_native_next_feed(td_json *json, const td_model *model, const td_signature *signature, td_slice *name);
-/* Makes an owned tensor, typed by the value. */
-bool td_native_read_feed(td_json *json, td_slice name, const td_value *value, td_tensor_source *binary,
-                         td_tensor *tensor);
-/* Reads one name. NULL on failure. */
-td_value *td_native_read_name(td_json *json, const td_model *model, const td_signature *signature, td_slice *name);
-/* Fails on a value that no reply can hold. */
-bool td_native_check_fetch(td_json *json, td_slice name, const td_value *value);
+/* Reads one name from `json`, which is the inference's or a bookmark in it. NULL on failure. */
+td_value *td_native_read_name(const td_inference *inference, td_json *json, const td_signature *signature,
+                              td_slice *name);
 
 /* The whole of "feeds", "fetches" or "targets", into an inference. */
 bool td_native_read_feeds(td_inference *inference, const td_signature *signature);

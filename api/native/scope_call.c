@@ -1,6 +1,6 @@
 #include "api/native/scope_call.h"
 
-#include "api/inference.h"
+#include "api/seal.h"
 #include "engine/base/json_writer.h"
 
 static void clear(td_scope_call *call) {
@@ -74,7 +74,8 @@ static bool read_terms(td_scope_call *call, bool writes, const char *const *keys
         .context = call,
         .err = err,
     };
-    call->editor = (td_scope_editor){exchange->api->registry, &call->transaction.own, &call->edits};
+    call->editor = (td_scope_editor){exchange->api->registry, &call->transaction.own, &call->edits,
+                                     td_sealed(exchange) ? td_seal_is_state : NULL};
     return true;
 }
 
@@ -90,11 +91,20 @@ td_scope_call *td_scope_call_new(td_exchange *exchange, bool writes, const char 
     return NULL;
 }
 
+/* The default scope's id can be guessed, and what one anonymous caller did to it would reach all the others. */
+static bool check_id(const td_scope_call *call, td_slice id, td_error *err) {
+    const char *shared = call->exchange->api->default_scope;
+    if (shared && call->exchange->caller.anonymous && td_slice_is(id, shared))
+        return td_fail(err, TD_FORBIDDEN,
+                       "calls on the default scope need an API key; POST /api/v1/scopes makes another");
+    return td_scope_id_check(id, err);
+}
+
 void td_scope_call_start(td_scope_call *call, bool ok, td_scope_step *step) {
     td_transaction *transaction = &call->transaction;
     call->step = step;
-    ok = ok && td_scope_id_check(transaction->id, &call->err) &&
-         (!transaction->base_id.data || td_scope_id_check(transaction->base_id, &call->err));
+    ok = ok && check_id(call, transaction->id, &call->err) &&
+         (!transaction->base_id.data || check_id(call, transaction->base_id, &call->err));
     proceed(call, ok ? td_transaction_begin(transaction) : TD_VISIT_FAILED);
 }
 

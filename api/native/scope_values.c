@@ -1,7 +1,7 @@
 /* Reading and changing what a scope holds. */
 #include "api/codec/tensor_writer.h"
 #include "api/inference.h"
-#include "api/native/names.h"
+#include "api/names.h"
 #include "api/native/scope_call.h"
 #include "api/native/scopes.h"
 
@@ -103,7 +103,7 @@ static bool export_scope(td_scope_call *call, td_error *err) {
     td_slice model;
     td_safetensors file = {0};
     bool ok = td_exchange_query(exchange, "model", &model, err) &&
-              td_scope_export(&call->transaction.own, model, &exchange->arena, &file, err) &&
+              td_scope_export(&call->editor, model, &exchange->arena, &file, err) &&
               td_safetensors_write(&file, &exchange->reply, err);
     td_safetensors_free(&file);
     exchange->content_type = "application/octet-stream";

@@ -29,7 +29,7 @@ static bool read_loss_kind(td_json *json, td_loss_kind *kind) {
 
 static bool read_output(td_inference *inference, const td_signature *signature, td_training *training) {
     td_slice name;
-    training->output = td_native_read_name(&inference->json, inference->job.model, signature, &name);
+    training->output = td_native_read_name(inference, &inference->json, signature, &name);
     return training->output && td_native_check_floats(&inference->json, name, training->output->type.dtype);
 }
 

@@ -96,7 +96,7 @@ static bool read_request(td_inference *inference, const char *call, const char *
     td_tensor *tensor = td_inference_feed(inference, input->value, err);
     if (!tensor || !serialise(given, tensor, err)) return false;
     inference->rows = td_tensor_count(tensor);
-    return td_tfserving_add_targets(inference, signature, err);
+    return td_inference_target_effects(inference, signature, err);
 }
 
 static bool read_classification(td_inference *inference, td_error *err) {

@@ -1,5 +1,6 @@
 /* POST ...:predict, in row form ("instances") and in column form ("inputs"). */
 #include "api/codec/tensor_writer.h"
+#include "api/names.h"
 #include "api/tfserving/request.h"
 #include "api/tfserving/tfserving.h"
 #include "engine/tensor/tensor_reader.h"
@@ -52,7 +53,7 @@ static bool read_only_input(prediction *p, td_json *json) {
         if (!port->optional) only = port, required++;
     if (only && required <= 1) return read_input(p, only, json);
     td_error_set(json->err, TD_INVALID, "values without names need a signature with one input");
-    td_tfserving_list_ports(p->ports, json->err);
+    td_ports_list(p->ports, json->err);
     return false;
 }
 
@@ -73,7 +74,7 @@ static bool read_instance(prediction *p, td_json *json, td_tensor_rows *columns,
         const td_port *port = td_ports_find(p->ports, key);
         if (!port) {
             td_error_set(json->err, TD_INVALID, "the signature has no input '%.*s'", TD_SLICE_ARGS(key));
-            td_tfserving_list_ports(p->ports, json->err);
+            td_ports_list(p->ports, json->err);
             return false;
         }
         td_tensor_rows *column = &columns[port - p->ports->items];
@@ -128,7 +129,7 @@ static bool check_all_given(const prediction *p, td_error *err) {
             given = p->inference->feeds.items[i].value == port->value;
         if (given) continue;
         td_error_set(err, TD_INVALID, "the request lacks the signature's input '%s'", port->name);
-        td_tfserving_list_ports(p->ports, err);
+        td_ports_list(p->ports, err);
         return false;
     }
     return true;
@@ -157,10 +158,8 @@ static bool read_request(td_inference *inference, td_error *err) {
     if (given[INPUTS].at &&
         !(signature->inputs.count ? read_columns(p, &given[INPUTS]) : td_json_skip(&given[INPUTS], NULL)))
         return false;
-    for (const td_port *port = signature->outputs.items; port < signature->outputs.items + signature->outputs.count;
-         port++)
-        if (!td_inference_fetch(inference, (td_fetch){port->value, td_slice_of(port->name)}, err)) return false;
-    return check_all_given(p, err) && td_tfserving_add_targets(inference, signature, err);
+    return check_all_given(p, err) && td_inference_fetch_outputs(inference, signature, err) &&
+           td_inference_target_effects(inference, signature, err);
 }
 
 /* ---- The reply ---- */

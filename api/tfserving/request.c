@@ -60,16 +60,3 @@ const td_signature *td_tfserving_read_body(td_inference *inference, const char *
     }
     return td_json_finish(json) ? find_signature(inference->version, name, json->err) : NULL;
 }
-
-bool td_tfserving_add_targets(td_inference *inference, const td_signature *signature, td_error *err) {
-    for (size_t i = 0; i < signature->targets.count; i++)
-        if (!td_inference_target(inference, signature->targets.items[i], err)) return false;
-    return true;
-}
-
-void td_tfserving_list_ports(const td_ports *ports, td_error *err) {
-    td_error_append(err, "; it has%s", ports->count ? "" : " none");
-    for (size_t i = 0; i < TD_MIN(ports->count, (size_t)NAMES_SHOWN); i++)
-        td_error_append(err, "%s '%s'", i ? "," : "", ports->items[i].name);
-    if (ports->count > NAMES_SHOWN) td_error_append(err, " and more");
-}

@@ -13,8 +13,3 @@ void td_tfserving_run(td_exchange *exchange, bool (*read)(td_inference *inferenc
 /* Reads the outermost object. It gives a bookmark for each of the two keys, whose `at` is NULL if that is absent or
  * null, and the signature that the body names. NULL on failure. */
 const td_signature *td_tfserving_read_body(td_inference *inference, const char *const keys[2], td_json bookmarks[2]);
-
-/* Asks for the signature's effects. */
-bool td_tfserving_add_targets(td_inference *inference, const td_signature *signature, td_error *err);
-/* Adds "; it has 'a', 'b'". */
-void td_tfserving_list_ports(const td_ports *ports, td_error *err);

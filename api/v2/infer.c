@@ -1,6 +1,7 @@
 /* Reads POST /v2/models/{model}/infer. */
 #include "api/v2/infer.h"
 
+#include "api/seal.h"
 #include "api/v2/v2.h"
 
 enum { NAMES_SHOWN = 8, MAX_ID_BYTES = 1024 };
@@ -339,11 +340,11 @@ static bool read_request(td_inference *inference, td_error *err) {
     /* Where outputs are named, only the inputs that they need are required, and planning says which are missing. */
     bool every_output = !inference->fetches.count;
     if ((every_output && !check_inputs_given(inference, err)) || !join_sequence(inference, err)) return false;
-    for (size_t i = 0; every_output && i < version->config.outputs.count; i++)
-        if (!fetch(inference, (td_v2_output){&version->config.outputs.items[i]}, err)) return false;
-    for (size_t i = 0; i < version->signature->targets.count; i++)
-        if (!td_inference_target(inference, version->signature->targets.items[i], err)) return false;
-    return true;
+    for (size_t i = 0; every_output && i < version->config.outputs.count; i++) {
+        const td_config_port *port = &version->config.outputs.items[i];
+        if (!td_seal_hides(inference, port->value) && !fetch(inference, (td_v2_output){port}, err)) return false;
+    }
+    return td_inference_target_effects(inference, version->signature, err);
 }
 
 void td_v2_infer(td_exchange *exchange) {

@@ -91,6 +91,7 @@ static void proceed(td_job *job, td_visit_status status, place here);
 static void conclude(td_job *job, td_run *run, bool ok, uint64_t started, uint64_t ended) {
     job->queue_ns = started - job->submitted;
     job->compute_ns = ended - started;
+    job->run_failed = !ok;
     td_slice reply = {0};
     ok = is_wanted(job, ended) && ok && (!job->render || job->render(job, &reply, &job->error));
     if (ok && job->plan && job->batch_size == 1 && !job->observe)

@@ -46,7 +46,8 @@ struct td_job {
     void (*done)(td_job *job);
 
     /* For `done`. */
-    td_error error; /* code is TD_OK after success */
+    td_error error;  /* code is TD_OK after success */
+    bool run_failed; /* the error arose in the run itself, not before it or in the reply or the commit */
     bool has_scope_version;
     uint64_t scope_version;
     bool replayed;         /* the idempotency key was known: nothing ran, and `replay` holds the first reply */

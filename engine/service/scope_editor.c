@@ -51,8 +51,18 @@ typedef struct {
     const td_variable *variable; /* NULL for a private tensor too */
 } place;
 
-static bool find_in_model(const td_model *model, td_slice name, place *found, td_error *err) {
+/* It reads the same whether or not there is such a variable. */
+static bool fail_closed(td_slice name, td_error *err) {
+    return td_fail(err, TD_FORBIDDEN,
+                   "'%.*s' is not the state of a model version that is served; any other variable needs an API key "
+                   "with the role 'write'",
+                   TD_SLICE_ARGS(name));
+}
+
+static bool find_in_model(const td_scope_editor *editor, const td_model *model, td_slice name, place *found,
+                          td_error *err) {
     *found = (place){model, td_map_get(&model->variables_by_name, name)};
+    if (editor->is_open) return (found->variable && editor->is_open(found->variable)) || fail_closed(name, err);
     return found->variable || td_private_owner(model, name) || td_model_find_variable(model, name, err);
 }
 
@@ -62,7 +72,7 @@ static bool find_place(td_scope_editor *editor, td_slice name, place *found, td_
     if (!name.size) return td_fail(err, TD_INVALID, "a variable's name cannot be empty");
     if (!td_scoped_name_split(name, &model_name, &in_model)) return true;
     return choose_version(editor, model_name, 0, err) &&
-           (!editor->version || find_in_model(editor->version->model, in_model, found, err));
+           (!editor->version || find_in_model(editor, editor->version->model, in_model, found, err));
 }
 
 static bool put_at(td_scope_editor *editor, td_slice name, place where, const td_tensor *value, td_error *err) {
@@ -77,8 +87,19 @@ static bool put_at(td_scope_editor *editor, td_slice name, place where, const td
     return td_edits_put(editor->edits, record, err);
 }
 
-static bool value_of(const td_record *record, td_tensor *value, td_error *err) {
-    return td_tensor_move_axis(value, &record->value, 0, record->tag.outer_axis, err);
+static bool check_open(const td_scope_editor *editor, const td_record *record, td_error *err) {
+    td_slice model_name, in_model;
+    if (!editor->is_open || !td_record_is_pinned(record) || !td_scoped_name_split(record->name, &model_name, &in_model))
+        return true;
+    td_version *version = td_registry_find_hash(editor->registry, model_name, record->tag.model.bytes);
+    bool ok = version ? find_in_model(editor, version->model, in_model, &(place){0}, err) : fail_closed(in_model, err);
+    td_version_release(version);
+    return ok;
+}
+
+static bool value_of(const td_scope_editor *editor, const td_record *record, td_tensor *value, td_error *err) {
+    return check_open(editor, record, err) &&
+           td_tensor_move_axis(value, &record->value, 0, record->tag.outer_axis, err);
 }
 
 static bool fail_not_held(const td_scope_editor *editor, td_slice name, const char *where, td_error *err) {
@@ -90,7 +111,7 @@ bool td_scope_get(td_scope_editor *editor, td_slice name, td_tensor *value, cons
     size_t level;
     const td_record *record = td_snapshot_find(editor->snapshot, name, &level);
     *holder = record ? &editor->snapshot->levels[level] : NULL;
-    if (record) return value_of(record, value, err);
+    if (record) return value_of(editor, record, value, err);
     place where;
     if (!find_place(editor, name, &where, err)) return false;
     if (where.variable && where.variable->initial.dtype)
@@ -120,7 +141,7 @@ bool td_scope_rename(td_scope_editor *editor, td_slice from, td_slice to, td_err
     if (!td_scope_erase(editor, from, err)) return false;
     if (td_table_find(own_table(editor), to))
         return td_fail(err, TD_CONFLICT, "the scope holds '%.*s' already; erase that first", TD_SLICE_ARGS(to));
-    if (!value_of(td_table_find(own_table(editor), from), &value, err)) return false;
+    if (!value_of(editor, td_table_find(own_table(editor), from), &value, err)) return false;
     bool ok = td_scope_put(editor, to, &value, err);
     td_tensor_release(&value);
     return ok;
@@ -164,7 +185,7 @@ bool td_scope_initialize(td_scope_editor *editor, td_slice model_name, const cha
         const td_variable *variable = model->variables.items[slot];
         if (!in_collection(variable, collection)) continue;
         members++;
-        if (variable->frozen || !variable->initial.dtype) continue;
+        if (variable->frozen || !variable->initial.dtype || (editor->is_open && !editor->is_open(variable))) continue;
         td_record_tag tag = td_variable_tag(model, variable);
         td_slice name = td_scoped_name(&editor->name, model_name, td_slice_of(variable->name));
         if (!name.data) return td_fail_memory(err);
@@ -176,8 +197,9 @@ bool td_scope_initialize(td_scope_editor *editor, td_slice model_name, const cha
                    TD_SLICE_ARGS(model_name), collection);
 }
 
-static bool fits_model(const td_model *model, const td_record *record, td_slice name, place *where, td_error *err) {
-    return find_in_model(model, name, where, err) &&
+static bool fits_model(const td_scope_editor *editor, const td_record *record, td_slice name, place *where,
+                       td_error *err) {
+    return find_in_model(editor, editor->version->model, name, where, err) &&
            (!where->variable || td_variable_accepts(where->variable, &record->value, record->tag.outer_axis, err));
 }
 
@@ -193,7 +215,7 @@ static bool rebase_record(td_scope_editor *editor, const td_record *record, td_s
     const td_model *model = editor->version->model;
     td_slice name = name_in_model(record, model_name);
     place where;
-    if (!fits_model(model, record, name, &where, err) ||
+    if (!fits_model(editor, record, name, &where, err) ||
         (!where.variable && !owner_fits(editor, model_name, td_private_owner(model, name), err))) {
         if (drop) return td_edits_erase(editor->edits, record, err);
         err->code = TD_CONFLICT;
@@ -207,7 +229,8 @@ static bool rebase_record(td_scope_editor *editor, const td_record *record, td_s
         return (td_record_is_for(record, model) && tag.is_private == record->tag.is_private) ||
                td_edits_put(editor->edits, td_record_relabel(record, record->name, &tag, err), err);
     td_tensor value;
-    bool ok = value_of(record, &value, err) && put_at(editor, record->name, where, &value, err);
+    bool ok = td_tensor_move_axis(&value, &record->value, 0, record->tag.outer_axis, err) &&
+              put_at(editor, record->name, where, &value, err);
     td_tensor_release(&value);
     return ok;
 }
@@ -267,9 +290,9 @@ static bool note_pin(td_safetensors *file, const td_record *record, td_arena *ar
            td_fail_memory(err);
 }
 
-bool td_scope_export(const td_snapshot *snapshot, td_slice model_name, td_arena *arena, td_safetensors *file,
+bool td_scope_export(const td_scope_editor *editor, td_slice model_name, td_arena *arena, td_safetensors *file,
                      td_error *err) {
-    const td_table *table = td_snapshot_table(snapshot);
+    const td_table *table = own_table(editor);
     td_records records =
         model_name.size || !table ? td_records_under(table, model_name) : (td_records){table->records, table->count};
     if (!TD_RESERVE(&file->tensors, records.count)) return td_fail_memory(err);
@@ -277,7 +300,7 @@ bool td_scope_export(const td_snapshot *snapshot, td_slice model_name, td_arena 
         const td_record *record = records.items[i];
         td_named_tensor *item = &file->tensors.items[i];
         item->name = model_name.size ? name_in_model(record, model_name) : record->name;
-        if (!note_pin(file, record, arena, err) || !value_of(record, &item->tensor, err)) return false;
+        if (!note_pin(file, record, arena, err) || !value_of(editor, record, &item->tensor, err)) return false;
         file->tensors.count++;
     }
     return true;
@@ -303,9 +326,10 @@ static bool import_tensor(td_scope_editor *editor, td_slice name, const td_tenso
     if (!td_digest_parse(*pin, &tag.model))
         return td_fail(err, TD_INVALID, "the metadata's '%.*s' is not a model's hash", TD_SLICE_ARGS(*pin));
     td_version *version = td_registry_find_hash(editor->registry, model_name, tag.model.bytes);
+    if (!version && editor->is_open) return fail_closed(in_model, err);
     if (!version) return td_edits_put(editor->edits, td_record_new(name, &tag, value, err), err);
     place where;
-    bool ok = find_in_model(version->model, in_model, &where, err) && put_at(editor, name, where, value, err);
+    bool ok = find_in_model(editor, version->model, in_model, &where, err) && put_at(editor, name, where, value, err);
     td_version_release(version);
     return ok;
 }

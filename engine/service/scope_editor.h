@@ -1,7 +1,7 @@
 /* Reading and changing a scope's variables by name, checked against the models that they belong to. It reads one
  * snapshot, and adds to a list of edits for the caller to commit. Tensors come and go as clients lay them out.
  *
- * Ownership: it borrows its first three members. Threads: one at a time. */
+ * Ownership: it borrows its first four members. Threads: one at a time. */
 #pragma once
 
 #include "engine/scope/snapshot.h"
@@ -12,6 +12,8 @@ typedef struct {
     td_registry *registry;
     const td_snapshot *snapshot;
     td_edits *edits;
+    /* Optional: only these of a model's variables can be read or set, and any other is TD_FORBIDDEN. */
+    bool (*is_open)(const td_variable *variable);
 
     td_version *version; /* of the model last asked about */
     td_buffer name;
@@ -28,7 +30,8 @@ bool td_scope_put(td_scope_editor *editor, td_slice name, const td_tensor *value
 bool td_scope_erase(td_scope_editor *editor, td_slice name, td_error *err);
 bool td_scope_rename(td_scope_editor *editor, td_slice from, td_slice to, td_error *err);
 
-/* Gives the scope its own copy of the initial values: of a collection, or of the whole model if that is NULL. */
+/* Gives the scope its own copy of the initial values: of a collection, or of the whole model if that is NULL.
+ * It passes over the variables that are not open. */
 bool td_scope_initialize(td_scope_editor *editor, td_slice model_name, const char *collection, td_error *err);
 /* Pins the scope's own values to a version: of one model, or of every one if the name is empty. What does not fit that
  * version is erased if `drop`, and otherwise is TD_CONFLICT. */
@@ -38,7 +41,7 @@ bool td_scope_flatten(const td_snapshot *source, td_edits *edits, td_error *err)
 
 /* The scope's own values, with the versions that they are pinned to as metadata. Given a model's name, only that
  * model's, under their names in it. The text is the snapshot's, or in `arena`. */
-bool td_scope_export(const td_snapshot *snapshot, td_slice model_name, td_arena *arena, td_safetensors *file,
+bool td_scope_export(const td_scope_editor *editor, td_slice model_name, td_arena *arena, td_safetensors *file,
                      td_error *err);
 /* The reverse. Values keep the version that the file names; without one they are checked against the scope's. */
 bool td_scope_import(td_scope_editor *editor, td_slice model_name, const td_safetensors *file, td_error *err);

@@ -1,6 +1,6 @@
 /* tensord inspect */
+#include "api/names.h"
 #include "api/native/description.h"
-#include "api/native/names.h"
 #include "engine/import/import.h"
 #include "server/commands/commands.h"
 #include "server/commands/invocation.h"

@@ -1,7 +1,7 @@
 /* A run as a command line describes it, for `run` and `bench`. */
 #pragma once
 
-#include "api/native/names.h"
+#include "api/names.h"
 #include "engine/exec/run.h"
 #include "server/commands/invocation.h"
 

@@ -165,6 +165,16 @@ def test_training_draws_a_falling_loss(serve, page):
 
 
 @pytest.mark.full
+def test_a_run_key_can_run_a_sealed_model(serve, page, tmp_path):
+    (tmp_path / "keys").write_text("a-key-that-only-runs")
+    page.open(serve(ROOT / "examples", "--keys", tmp_path / "keys"), model="iris")
+    page.enter("dialog input", "a-key-that-only-runs\n")
+    page.find("button.primary", "Run").click()
+    assert set(json.loads(page.find("#reply pre").text)["outputs"]) == {"species", "probabilities"}
+    assert [tab.text for tab in page.all("header a")] == ["Run", "Signatures"]
+
+
+@pytest.mark.full
 def test_it_asks_for_a_key_and_then_shows_traffic(serve, page):
     key = "a-key-that-is-long-enough"
     daemon = serve(ROOT / "examples", env={"TENSORD_API_KEY": key})

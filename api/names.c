@@ -1,4 +1,4 @@
-#include "api/native/names.h"
+#include "api/names.h"
 
 td_value *td_model_resolve(const td_model *model, const td_ports *ports, td_slice name, td_error *err) {
     const td_port *port = td_ports_find(ports, name);
@@ -14,6 +14,14 @@ const td_signature *td_model_require_signature(const td_model *model, td_slice n
     for (size_t i = 0; i < model->signatures.count; i++)
         td_error_append(err, "%s '%s'", i ? "," : "", model->signatures.items[i]->name);
     return NULL;
+}
+
+void td_ports_list(const td_ports *ports, td_error *err) {
+    enum { NAMES_SHOWN = 8 };
+    td_error_append(err, "; it has%s", ports->count ? "" : " none");
+    for (size_t i = 0; i < TD_MIN(ports->count, (size_t)NAMES_SHOWN); i++)
+        td_error_append(err, "%s '%s'", i ? "," : "", ports->items[i].name);
+    if (ports->count > NAMES_SHOWN) td_error_append(err, " and more");
 }
 
 bool td_fetch_check(td_slice name, const td_value *value, td_error *err) {
