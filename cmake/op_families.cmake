@@ -1,5 +1,6 @@
 # Lists every op file that defines TD_OP_FAMILY(name), so that adding an op is adding one file.
 file(GLOB_RECURSE op_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/engine/ops/*.c)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${op_files})
 set(families "")
 foreach(op_file IN LISTS op_files)
   file(STRINGS ${op_file} definitions REGEX "^TD_OP_FAMILY\\(")

@@ -5,6 +5,7 @@
 #include "server/serve.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 static const struct {
     const char *name, *arguments, *help;
@@ -33,6 +34,7 @@ int main(int argc, char **argv) {
         fputc('\n', stderr);
         return 2;
     }
+    if (argc == 3 && strcmp(argv[1], "help") == 0) argv[1] = argv[2], argv[2] = "--help";
     td_slice name = td_slice_of(argc > 1 ? argv[1] : "");
     if (td_slice_is(name, "--version") || td_slice_is(name, "version")) return puts("tensord " TD_VERSION) < 0;
     if (argc < 2 || td_slice_is(name, "--help") || td_slice_is(name, "-h") || td_slice_is(name, "help")) {
@@ -48,6 +50,7 @@ int main(int argc, char **argv) {
     }
     td_error err;
     td_error_set(&err, TD_INVALID, "there is no command '%s'", name.data);
+    if (!nearest.best.data && access(name.data, F_OK) == 0) td_error_append(&err, "; try: tensord serve %s", name.data);
     td_nearest_suggest(&nearest, &err);
     fprintf(stderr, "tensord: %s\n\n", err.message);
     describe(stderr);

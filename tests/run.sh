@@ -32,6 +32,11 @@ for option in "$@"; do
     esac
 done
 
+# The unit tests open a daemon in their own process, where it would read the options that are set for a real one.
+for name in "${!TENSORD_@}"; do
+    if [[ $name != TENSORD_SOAK_SECONDS ]]; then unset "$name"; fi
+done
+
 install_packages "${packages[@]}"
 step "build$label" build "$folder" "${cmake_options[@]}" &
 use_python "$requirements"

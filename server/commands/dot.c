@@ -85,7 +85,7 @@ void td_render_dot(td_buffer *out, const td_model *model) {
                         "  node [shape=box, style=\"rounded,filled\", fontname=Helvetica, fontsize=11];\n"
                         "  edge [fontname=Helvetica, fontsize=9];\n");
     write_nodes(out, model->graph);
-    const td_ports *outputs = model->signatures.count ? &model->signatures.items[0]->outputs : &(td_ports){0};
+    const td_ports *outputs = &model->signatures.items[0]->outputs;
     for (size_t i = 0; i < outputs->count; i++) {
         td_buffer_printf(out, "  o%zu [shape=ellipse, fillcolor=\"#dcfce7\", label=\"", i);
         write_escaped(out, td_slice_of(outputs->items[i].name));

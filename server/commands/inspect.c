@@ -68,20 +68,25 @@ static void write_signature(td_buffer *out, const td_signature *signature) {
     td_table_flush(&table, "lllll", out);
 }
 
+static void add_variable(td_table *table, const td_variable *variable) {
+    add_typed_name(table, variable->name, variable->type.dtype, &variable->type.shape, NULL);
+    td_table_cell(table, "%s%s%s", td_variable_kind_name(variable->kind), variable->trainable ? ", trainable" : "",
+                  variable->frozen ? ", frozen" : "");
+    td_table_end_row(table);
+}
+
+/* The trainable ones come first: an exporter's constants outnumber them, and are seldom what is looked for. */
 static void write_variables(td_buffer *out, const td_model *model, size_t most) {
     td_table table = {0};
-    size_t elements = 0, bytes = 0, count = model->variables.count;
-    for (size_t i = 0; i < count; i++) {
-        const td_variable *variable = model->variables.items[i];
+    size_t elements = 0, bytes = 0, shown = 0, count = model->variables.count;
+    for (size_t i = 0; i < 2 * count; i++) {
+        const td_variable *variable = model->variables.items[i % count];
+        if (variable->trainable != (i < count)) continue;
         if (variable->initial.dtype) {
             elements += td_tensor_count(&variable->initial);
             bytes += td_tensor_bytes(&variable->initial);
         }
-        if (i >= most) continue;
-        add_typed_name(&table, variable->name, variable->type.dtype, &variable->type.shape, NULL);
-        td_table_cell(&table, "%s%s%s", td_variable_kind_name(variable->kind), variable->trainable ? ", trainable" : "",
-                      variable->frozen ? ", frozen" : "");
-        td_table_end_row(&table);
+        if (shown++ < most) add_variable(&table, variable);
     }
     if (count) td_buffer_printf(out, "\nVariables  %zu, with %zu elements in %zu bytes\n", count, elements, bytes);
     td_table_flush(&table, "llll", out);
@@ -142,6 +147,7 @@ static bool write_formula(td_invocation *invocation, const char *name, td_error 
     int64_t depth = DEFAULT_DEPTH;
     if (!value || !td_invocation_count(invocation, 'D', 0, INT32_MAX, &depth, err)) return false;
     td_render_formula(&invocation->out, value, (int)depth);
+    if (!invocation->out.failed) td_blank_controls(invocation->out.data, invocation->out.size);
     td_buffer_char(&invocation->out, '\n');
     return true;
 }

@@ -34,6 +34,10 @@ static const char *find_folder(const td_invocation *invocation, td_arena *arena,
 static bool back_up(td_invocation *invocation, td_error *err) {
     const char *file = value_of(invocation, 't', NULL);
     if (!file) return td_fail(err, TD_INVALID, "say where the copy goes: --to FILE");
+    /* What is left in the folder after a move to PostgreSQL must not pass for a backup. */
+    if (value_of(invocation, 'd', "TENSORD_STORE") && !td_invocation_find(invocation, 'd'))
+        return td_fail(err, TD_INVALID,
+                       "TENSORD_STORE is set: back PostgreSQL up with pg_dump, or name a folder with --data");
     td_arena arena = {0};
     const char *folder = find_folder(invocation, &arena, err);
     bool ok = folder && td_store_backup(folder, file, err);

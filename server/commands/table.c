@@ -10,6 +10,11 @@ static size_t width_of(td_slice text) {
     return width;
 }
 
+void td_blank_controls(char *text, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        if ((unsigned char)text[i] < ' ') text[i] = ' ';
+}
+
 void td_table_cell(td_table *table, const char *format, ...) {
     assert(table->column < TD_TABLE_COLUMNS);
     td_error text;
@@ -17,8 +22,7 @@ void td_table_cell(td_table *table, const char *format, ...) {
     va_start(arguments, format);
     td_error_set_list(&text, TD_OK, format, arguments);
     va_end(arguments);
-    for (char *c = text.message; *c; c++)
-        if ((unsigned char)*c < ' ') *c = ' ';
+    td_blank_controls(text.message, strlen(text.message));
     td_buffer_printf(&table->cells, "%s\t", text.message);
     size_t width = width_of(td_slice_of(text.message)), *widest = &table->widths[table->column++];
     if (width > *widest) *widest = width;

@@ -11,7 +11,8 @@ typedef struct {
     int column;
 } td_table;
 
-/* Control characters become spaces, so that a name from a model cannot steer the terminal. */
+/* Turns control characters into spaces, so that a name from a model cannot steer the terminal. Cells get that too. */
+void td_blank_controls(char *text, size_t size);
 void td_table_cell(td_table *table, const char *format, ...) TD_PRINTF(2, 3);
 void td_table_end_row(td_table *table);
 /* Writes and empties the table. `alignments` has an 'l' or an 'r' for each column. */

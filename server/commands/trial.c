@@ -6,6 +6,7 @@
 #include "server/commands/npy.h"
 #include "server/commands/progress.h"
 
+#include <unistd.h>
 #include <uv.h>
 
 enum { MOST_THREADS = 1024 };
@@ -36,7 +37,14 @@ static bool read_json(td_slice text, td_dtype dtype, td_tensor *tensor, td_error
 static bool read_tensor(const char *text, td_dtype dtype, td_tensor *tensor, td_error *err) {
     td_slice spelling = td_slice_of(text);
     bool is_npy = td_slice_ends_with(spelling, ".npy");
-    if (!is_npy && !td_slice_ends_with(spelling, ".json")) return read_json(spelling, dtype, tensor, err);
+    if (!is_npy && !td_slice_ends_with(spelling, ".json")) {
+        if (read_json(spelling, dtype, tensor, err)) return true;
+        if (access(text, F_OK) == 0)
+            td_error_set(err, TD_INVALID, "%s is no .npy or .json file; save its numbers with numpy.save", text);
+        else if (dtype == TD_STRING)
+            td_error_append(err, "; a string needs double quotes, and those need quoting from the shell: '[\"text\"]'");
+        return false;
+    }
     td_buffer file = {0};
     bool ok = td_file_read(text, TD_DEFAULT_RUN_MEMORY, &file, err) &&
               (is_npy ? td_npy_read(td_buffer_slice(&file), tensor, err)

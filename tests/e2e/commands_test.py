@@ -1,4 +1,4 @@
-"""tensord run, inspect, bench and health."""
+"""tensord run, inspect, bench, health and the like."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.support import oracle
-from tests.support.daemon import free_port, tensord
+from tests.support.daemon import environment, free_port, tensord, wait_until
 from tests.support.graphs import graph, node
 from tests.support.paths import BINARY, ROOT
 
@@ -74,6 +74,8 @@ def test_npy_files_keep_their_values(saved, tmp_path):
         (["run", IRIS, "--feed", "measurement=[1]"], 1, "did you mean 'measurements'"),
         (["run", IRIS, "--feed", "measurements=[[1, 2]]"], 1, "[1, 2]"),
         (["run", IRIS, "--feed", "measurements=absent.npy"], 1, "absent.npy"),
+        (["run", IRIS, "--feed", f"measurements={ROOT}/README.md"], 1, "README.md is no .npy or .json file"),
+        ([IRIS], 2, f"try: tensord serve {IRIS}"),
         (["inspect", "absent.onnx"], 1, "absent.onnx"),
         (["bench", IRIS, "--seconds", "soon"], 1, "'soon'"),
         (["bench", IRIS, "--dim", "rows=2"], 1, "'rows'"),
@@ -83,6 +85,35 @@ def test_a_wrong_command_is_explained(arguments, status, message):
     result = tensord(*arguments)
     assert (result.returncode, result.stdout) == (status, "")
     assert message in result.stderr
+
+
+def test_help_describes_the_command_that_follows_it():
+    assert printed("help", "run").startswith("Usage: tensord run")
+
+
+def test_a_bare_word_for_a_string_is_explained(saved):
+    result = tensord("run", saved(graph(node("text", "Input", dtype="string"))), "--feed", "text=[hello]")
+    assert "a string needs double quotes" in result.stderr
+
+
+def test_trainable_variables_are_not_crowded_out(saved):
+    counts = [node(f"count{index}", "Variable", dtype="int64", initializer=0) for index in range(30)]
+    summary = printed("inspect", saved(graph(*counts, node("slope", "Variable", initializer=1.0))))
+    assert "Variables  31, with 31 elements in 244 bytes\n  slope " in summary
+    assert "and 11 more" in summary
+
+
+@pytest.mark.parametrize("options", [["--all"], ["--dot"], ["--math", "y"]])
+def test_names_cannot_steer_the_terminal(saved, options):
+    path = saved(graph(node("\033[2J", "Input"), node("y", "Neg", "\033[2J")))
+    assert " [2J" in printed("inspect", path, *options)
+    assert "\033" not in printed("inspect", path, *options)
+
+
+def test_backup_leaves_a_stale_folder_alone_once_the_store_is_postgresql(daemon, tmp_path):
+    variables = {"XDG_DATA_HOME": str(daemon.folder), "TENSORD_STORE": "postgresql:///moved"}
+    assert "pg_dump" in tensord("backup", "--to", tmp_path / "copy", env=variables).stderr
+    assert not (tmp_path / "copy").exists()
 
 
 def test_formulas_have_the_brackets_that_they_need(saved):
@@ -136,3 +167,24 @@ def test_progress_is_drawn_on_a_terminal_and_erased():
 def test_health_tells_a_ready_server_from_none(daemon):
     assert printed("health", "--port", daemon.port) == ""
     assert tensord("health", env={"TENSORD_PORT": str(free_port())}).returncode == 1
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [{"TENSORD_HOST": "127.0.0.2", "TENSORD_TLS_CERT": ""}, {"TENSORD_PORT": "tcp://127.0.0.1:1"}],
+    ids=["another host, and an empty variable", "a service link"],
+)
+def test_health_reads_variables_as_serve_does(variables, tmp_path):
+    variables = {**variables, "TENSORD_REST_API_PORT": str(free_port()), "XDG_DATA_HOME": str(tmp_path)}
+    with subprocess.Popen([BINARY, "serve", IRIS], env=environment(variables), stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_until(lambda: tensord("health", env=variables).returncode == 0, "a healthy server")
+        finally:
+            server.terminate()
+
+
+def test_the_tests_keep_out_of_the_users_own_store(serve, monkeypatch, tmp_path):
+    monkeypatch.setenv("TENSORD_DATA", str(tmp_path / "mine"))
+    monkeypatch.setenv("TENSORD_API_KEY", "k" * 32)
+    serve(IRIS).call("PUT", "/api/v1/scopes/ada")
+    assert not (tmp_path / "mine").exists()

@@ -33,12 +33,18 @@ def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) 
         pause = min(pause * 1.05, 0.1)
 
 
+def environment(more: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Without the options that the user has set for a daemon of their own, which may name its store."""
+    ours = {
+        name: value for name, value in os.environ.items() if name == "TENSORD_ISA" or not name.startswith("TENSORD_")
+    }
+    return {**ours, **(more or {})}
+
+
 def tensord(*arguments: Argument, env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:
     """Runs a command to its end. The caller judges the exit status, but a crash raises."""
     command = [str(word) for word in (BINARY, *arguments)]
-    result = subprocess.run(
-        command, capture_output=True, text=True, env={**os.environ, **(env or {})}, timeout=START_SECONDS
-    )
+    result = subprocess.run(command, capture_output=True, text=True, env=environment(env), timeout=START_SECONDS)
     if result.returncode < 0:
         raise RuntimeError(f"tensord died of signal {-result.returncode}:\n{result.stderr}")
     return result
@@ -67,7 +73,7 @@ class Daemon(Client):
         self._folder = tempfile.TemporaryDirectory(prefix="tensord-")
         self.folder = Path(self._folder.name)
         self.command = [str(word) for word in (*prefix, BINARY, "serve", "--port", self.port, *arguments)]
-        self.env = {**os.environ, "XDG_DATA_HOME": str(self.folder), **(env or {})}
+        self.env = environment({"XDG_DATA_HOME": str(self.folder), **(env or {})})
         self.start()
 
     def __enter__(self) -> Self:
