@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 from tests.support.client import Arrays
+from tests.support.oracle import open_session
 from tests.support.paths import in_corpus
 from tests.support.scopes import Scope
 
@@ -15,10 +15,15 @@ SILERO_STATE = ["--state", "state=stateN"]
 CHUNK, CONTEXT = 512, 64
 
 
+def speech() -> np.ndarray:
+    """The corpus's recording: a minute at 16 kHz."""
+    with wave.open(str(in_corpus("silero-vad/test.wav"))) as recording:
+        return np.frombuffer(recording.readframes(recording.getnframes()), np.int16).astype(np.float32) / 32768
+
+
 def speech_chunks(stream: int, count: int) -> list[Arrays]:
     """Feeds for Silero from the corpus's recording. Each stream starts at another place."""
-    with wave.open(str(in_corpus("silero-vad/test.wav"))) as recording:
-        samples = np.frombuffer(recording.readframes(recording.getnframes()), np.int16).astype(np.float32) / 32768
+    samples = speech()
     start = stream * 4099 % (len(samples) - count * CHUNK - CONTEXT)
     return [
         {"input": samples[None, at : at + CONTEXT + CHUNK], "sr": np.array(16000)}
@@ -30,10 +35,8 @@ class Decoder:
     """An exported decoder whose inputs are ids, a mask and the cache, and whose outputs are logits and the cache."""
 
     def __init__(self, path: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
         self.name = path.stem
-        self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self.session = open_session(path)
         self.logits, *self.present = (output.name for output in self.session.get_outputs())
         past = self.session.get_inputs()[2:]
         self.empty = {item.name: np.zeros((1, item.shape[1], 0, item.shape[3]), np.float32) for item in past}

@@ -1,12 +1,11 @@
 """Real transformers and Silero VAD over HTTP, against ONNX Runtime."""
 
-import wave
-
 import numpy as np
 import pytest
 
 from tests.support import oracle, zoo
 from tests.support.plans import planned_ops
+from tests.support.streams import speech
 from tests.support.zoo.transformers import TINY, TINY_LAYERS
 
 SENTENCES = [{"batch": batch, "tokens": tokens} for batch, tokens in [(1, 1), (1, 16), (3, 7), (2, 129), (9, 33)]]
@@ -43,9 +42,7 @@ def test_both_exporters_get_every_fusion(serve, name):
 
 
 def test_silero_vad_follows_a_recording(serve, corpus):
-    with wave.open(str(corpus / "silero-vad/test.wav")) as recording:
-        sound = np.frombuffer(recording.readframes(3 * 30 * 512), np.int16).astype(np.float32) / 32768
-    streams = np.pad(sound.reshape(3, -1), [(0, 0), (64, 0)])
+    streams = np.pad(speech()[: 3 * 30 * 512].reshape(3, -1), [(0, 0), (64, 0)])
     server, session = serve(zoo.path("silero-vad")), oracle.open_session(zoo.path("silero-vad"))
     for rate, stride in [(16000, 1), (8000, 2)]:
         ours = theirs = np.zeros((2, 3, 128), np.float32)

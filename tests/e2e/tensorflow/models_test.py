@@ -1,7 +1,6 @@
 """Whole models: those of the corpus, and those that the installed TensorFlow and Keras export."""
 
 import json
-import wave
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +10,7 @@ from tests.support import oracle, zoo
 from tests.support.client import ServerError
 from tests.support.daemon import Daemon, tensord
 from tests.support.scopes import Scope
+from tests.support.streams import speech
 
 WORDS = ["a b  c", "one.two", "", "x y"]
 
@@ -143,8 +143,7 @@ def test_the_hand_detector_matches_its_graph_run_by_tensorflow(corpus, serve, re
 @pytest.mark.full
 def test_dtln_keeps_a_state_for_each_of_several_streams_at_once(corpus, serve, reference):
     folder = corpus / "dtln" / "dtln_saved_model"
-    with wave.open(str(corpus / "silero-vad" / "test.wav")) as file:
-        audio = np.frombuffer(file.readframes(80000), np.int16).astype(np.float32) / 32768
+    audio = speech()
     streams = [[audio[None, start + 128 * step :][:, :512] for step in range(40)] for start in range(0, 60000, 15000)]
     daemon = serve(folder)
 

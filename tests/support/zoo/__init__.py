@@ -84,6 +84,12 @@ def download(repository: str, file_name: str, target: Path) -> None:
     shutil.copyfile(hf_hub_download(repository, file_name), target)
 
 
+def padding_mask(random: np.random.Generator, batch: int, tokens: int) -> np.ndarray:
+    """The first row is full, and the others are padded."""
+    lengths = np.append(tokens, random.integers(1, tokens + 1, batch - 1))
+    return (np.arange(tokens) < lengths[:, None]).astype(np.int64)
+
+
 def normal_input(name: str, *dims: int) -> Sampler:
     """A sampler for one float32 input of shape [batch, *dims]."""
     return lambda random, batch=1: {name: random.standard_normal((batch, *dims), dtype=np.float32)}

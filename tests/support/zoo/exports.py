@@ -35,9 +35,7 @@ class Export:
 
 
 def text(random: np.random.Generator, batch: int = 1, length: int = 32) -> Arrays:
-    """The first row is full, and the others are padded."""
-    lengths = np.append(length, random.integers(1, length + 1, batch - 1))
-    mask = (np.arange(length) < lengths[:, None]).astype(np.int64)
+    mask = zoo.padding_mask(random, batch, length)
     return {"input_ids": random.integers(5, 1000, (batch, length)) * mask, "attention_mask": mask}
 
 

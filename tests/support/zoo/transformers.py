@@ -70,8 +70,7 @@ def whisper_encoder(target: Path) -> None:
 
 
 def padded_words(random: np.random.Generator, batch: int = 1, tokens: int = 7) -> Arrays:
-    lengths = np.append(tokens, random.integers(1, tokens + 1, batch - 1))
-    mask = (np.arange(tokens) < lengths[:, None]).astype(np.int64)
+    mask = zoo.padding_mask(random, batch, tokens)
     return {"input_ids": random.integers(0, 100, (batch, tokens)), "attention_mask": mask}
 
 
