@@ -1,7 +1,7 @@
 /* A transposed convolution of stride s is s ordinary ones for each axis, whose results interleave. They run as one
  * convolution with that many times the output channels, and no multiplication is spent on inserted zeros. */
-#include "engine/ops/image/axes.h"
 #include "engine/ops/image/sliding.h"
+#include "engine/ops/support/reshaping.h"
 #include "engine/passes/layout.h"
 
 typedef struct {

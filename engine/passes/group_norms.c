@@ -2,8 +2,8 @@
  * convolution they are spelt as reductions and elementwise ops instead, which the layout pass can keep channels-last.
  */
 #include "engine/ops/elementwise/elementwise.h"
-#include "engine/ops/image/axes.h"
 #include "engine/ops/support/build.h"
+#include "engine/ops/support/reshaping.h"
 #include "engine/passes/passes.h"
 
 static bool follows_convolution(const td_value *x) {

@@ -4,8 +4,8 @@
 #include "engine/passes/layout.h"
 
 #include "engine/ops/elementwise/elementwise.h"
-#include "engine/ops/image/axes.h"
 #include "engine/ops/support/attrs.h"
+#include "engine/ops/support/reshaping.h"
 #include "engine/passes/operands.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/quantized.h"

@@ -3,7 +3,7 @@
  * constant factors become strides and a scale. */
 #include "engine/kernels/gemm.h"
 #include "engine/ops/elementwise/elementwise.h"
-#include "engine/ops/matrix/reshaping.h"
+#include "engine/ops/support/reshaping.h"
 #include "engine/passes/operands.h"
 #include "engine/passes/passes.h"
 

@@ -58,7 +58,7 @@ static td_value *look_up(const td_onnx_scope *scope, td_slice name) {
 }
 
 /* Clients feed and fetch the main graph's values by name, so each name needs a value of its own. They cannot do
- * that with a sequence, whose name is left for its padded form.  */
+ * that with a sequence, whose name is left for its padded form. */
 static bool bind(const td_onnx_scope *scope, td_slice name, td_value *value) {
     if (name.size == 0 || !value) return td_graph_ok(scope->graph, NULL);
     if (is_main(scope) && value->type.dtype != TD_SEQUENCE) {
@@ -72,12 +72,6 @@ static bool bind(const td_onnx_scope *scope, td_slice name, td_value *value) {
     return true;
 }
 
-static td_onnx_attribute *find_attribute(td_onnx_attributes attributes, td_slice name) {
-    for (size_t i = 0; i < attributes.count; i++)
-        if (td_slice_equal(attributes.items[i].name, name)) return &attributes.items[i];
-    return NULL;
-}
-
 /* Puts the enclosing call's attributes in the place of references to them, and adds the defaults that are needed. */
 static bool resolve_attributes(td_onnx_call *call, td_onnx_attributes defaults) {
     td_onnx_attributes given = call->node->attributes, *resolved = &call->sources;
@@ -85,12 +79,15 @@ static bool resolve_attributes(td_onnx_call *call, td_onnx_attributes defaults) 
     if (!resolved->items) return td_graph_fail_memory(call->graph);
     for (size_t i = 0; i < given.count; i++) {
         const td_onnx_attribute *source = &given.items[i];
-        if (source->reference.size && !(source = find_attribute(call->scope->arguments, source->reference))) continue;
+        if (source->reference.size && !(source = td_onnx_find_attribute(call->scope->arguments, source->reference)))
+            continue;
         resolved->items[resolved->count] = *source;
+        if (!given.items[i].reference.size) resolved->items[resolved->count].scope = call->scope;
         resolved->items[resolved->count++].name = given.items[i].name;
     }
     for (size_t i = 0; i < defaults.count; i++)
-        if (!find_attribute(*resolved, defaults.items[i].name)) resolved->items[resolved->count++] = defaults.items[i];
+        if (!td_onnx_find_attribute(*resolved, defaults.items[i].name))
+            resolved->items[resolved->count++] = defaults.items[i];
     return true;
 }
 

@@ -8,18 +8,13 @@ enum { ATTRIBUTE_TYPE_PROTO = 14 };
 typedef struct {
     td_onnx_call *call;
     const td_onnx_graph *source;
+    const td_onnx_scope *outer; /* where it was written, which a function that is given it is not */
 } subgraph;
-
-static const td_onnx_attribute *find_source(const td_onnx_call *call, const char *name) {
-    for (size_t i = 0; i < call->sources.count; i++)
-        if (td_slice_is(call->sources.items[i].name, name)) return &call->sources.items[i];
-    return NULL;
-}
 
 /* Finds the graph, and makes room for all its outputs but the first `skipped`, since a node need not name them all. */
 static bool find_subgraph(td_onnx_call *call, const char *name, size_t inputs, size_t skipped, size_t carried,
                           subgraph *found) {
-    const td_onnx_attribute *attribute = find_source(call, name);
+    const td_onnx_attribute *attribute = td_onnx_find_attribute(call->sources, td_slice_of(name));
     if (!attribute || !attribute->graph)
         return td_graph_fail(call->graph, TD_INVALID, "the graph '%s' is missing", name);
     const td_onnx_graph *source = attribute->graph;
@@ -28,13 +23,13 @@ static bool find_subgraph(td_onnx_call *call, const char *name, size_t inputs, s
         return td_graph_fail(call->graph, TD_INVALID,
                              "the graph '%s' has %zu inputs and %zu outputs, but needs %zu and %zu", name,
                              source->inputs.count, source->outputs.count, inputs, outputs);
-    *found = (subgraph){call, source};
+    *found = (subgraph){call, source, attribute->scope ? attribute->scope : call->scope};
     return (call->out = td_onnx_array(call, source->outputs.count, sizeof(td_value *)));
 }
 
 static bool build_subgraph(void *context, td_graph *graph, td_values parameters, td_value **outputs) {
     const subgraph *body = context;
-    const td_onnx_scope *outer = body->call->scope;
+    const td_onnx_scope *outer = body->outer;
     td_onnx_scope scope = {outer->builder, body->source, graph, outer, outer->arguments};
     return td_onnx_build(&scope, parameters, outputs);
 }
@@ -183,7 +178,7 @@ static void convert_sequence_map(td_onnx_call *call) {
 
 static void convert_optional(td_onnx_call *call) {
     if ((call->out[0] = call->in[0])) return;
-    const td_onnx_attribute *attribute = find_source(call, "type");
+    const td_onnx_attribute *attribute = td_onnx_find_attribute(call->sources, td_slice_of("type"));
     bool broken = false;
     td_slice message =
         attribute ? td_proto_find_bytes(attribute->message, ATTRIBUTE_TYPE_PROTO, &broken) : (td_slice){0};

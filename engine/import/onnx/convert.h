@@ -74,5 +74,9 @@ static inline td_float_list td_onnx_take_floats(td_onnx_call *call, const char *
     return td_onnx_take(call, td_floats(name, NULL, 0)).floats;
 }
 
+/* Converters that rows of more than one table use. */
+void td_onnx_convert_clip(td_onnx_call *call);
+void td_onnx_convert_quantize(td_onnx_call *call);
+
 /* An optional of the given type that holds nothing. */
 td_value *td_onnx_no_element(td_graph *graph, const td_tensor *type);

@@ -2,6 +2,8 @@
 #include "engine/import/onnx/convert.h"
 #include "engine/ops/support/literal.h"
 
+#include <float.h>
+
 static td_value *literal(td_graph *graph, const td_attr *attr) {
     switch (attr->kind) {
     case TD_ATTR_INT:
@@ -51,8 +53,17 @@ static void convert_cast_like(td_onnx_call *call) {
     cast_to(call, call->in[1]->type.dtype);
 }
 
+/* A bound that is left out is the last finite number, so no infinity gets through. */
+void td_onnx_convert_clip(td_onnx_call *call) {
+    td_dtype dtype = call->in[0]->type.dtype;
+    double largest = dtype == TD_FLOAT32 ? FLT_MAX : DBL_MAX;
+    for (size_t i = 1; i <= 2 && td_dtype_in(dtype, TD_WIDE_FLOATS); i++)
+        if (!call->in[i]) td_onnx_set_input(call, i, td_scalar(call->graph, dtype, i == 1 ? -largest : largest));
+    td_onnx_emit(call, NULL);
+}
+
 /* Integers of 4 and 2 bits are held in bytes, so their range is imposed afterwards. */
-static void convert_quantize(td_onnx_call *call) {
+void td_onnx_convert_quantize(td_onnx_call *call) {
     td_graph *graph = call->graph;
     const int64_t *noted = td_onnx_noted(&call->scope->builder->packed_codes, call->in[2]);
     int64_t given = td_onnx_take_int(call, "output_dtype", 0), code = noted ? *noted : given;
@@ -69,12 +80,13 @@ const td_onnx_conversion td_onnx_current[] = {
     {"Constant", .convert = convert_constant},
     {"Cast", .required = 1, .convert = convert_cast},
     {"CastLike", .required = 2, .convert = convert_cast_like},
-    {"QuantizeLinear", .convert = convert_quantize},
+    {"Clip", .required = 1, .convert = td_onnx_convert_clip},
+    {"QuantizeLinear", .convert = td_onnx_convert_quantize},
     /* ONNX Runtime's optimiser writes this into ONNX's domain. */
     {"SimplifiedLayerNormalization", .renamed = "RMSNormalization"},
     {"Abs Acos Acosh Add AffineGrid And ArgMax ArgMin Asin Asinh Atan Atanh Attention AveragePool BatchNormalization "
      "Bernoulli BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow Ceil Celu CenterCropPad "
-     "Clip Col2Im Compress Concat ConcatFromSequence ConstantOfShape Conv ConvInteger ConvTranspose Cos Cosh CumProd "
+     "Col2Im Compress Concat ConcatFromSequence ConstantOfShape Conv ConvInteger ConvTranspose Cos Cosh CumProd "
      "CumSum DFT DeformConv DepthToSpace DequantizeLinear Det Div Dropout DynamicQuantizeLinear Einsum Elu Equal Erf "
      "Exp Expand EyeLike Flatten Floor GRU Gather GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalLpPool "
      "GlobalMaxPool Greater GreaterOrEqual GridSample GroupNormalization HammingWindow HannWindow HardSigmoid "

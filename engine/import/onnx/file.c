@@ -44,6 +44,12 @@ const char *td_onnx_node_origin(td_arena *arena, const td_onnx_node *node) {
     return td_arena_printf(arena, "the node of '%.*s'", TD_SLICE_ARGS(node->outputs.items[0]));
 }
 
+const td_onnx_attribute *td_onnx_find_attribute(td_onnx_attributes attributes, td_slice name) {
+    for (size_t i = 0; i < attributes.count; i++)
+        if (td_slice_equal(attributes.items[i].name, name)) return &attributes.items[i];
+    return NULL;
+}
+
 static bool read_opsets(parser *p, td_slice message, uint32_t number) {
     bool *broken = &p->file->broken;
     TD_PROTO_EACH(field, message, broken) {

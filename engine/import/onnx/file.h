@@ -30,6 +30,7 @@ typedef struct {
     td_slice reference; /* in a function: the attribute of the call that this one stands for */
     td_onnx_graph *graph;
     td_onnx_weight *weight;
+    const struct td_onnx_scope *scope; /* once it is resolved: that of the node that it was written in */
 } td_onnx_attribute;
 
 typedef struct {
@@ -43,6 +44,9 @@ typedef struct {
     td_text_list inputs, outputs;        /* an empty name is an absent value */
     td_onnx_attributes attributes;
 } td_onnx_node;
+
+/* NULL if it is not among them. */
+const td_onnx_attribute *td_onnx_find_attribute(td_onnx_attributes attributes, td_slice name);
 
 /* A name that a graph gives to a value. */
 typedef struct {

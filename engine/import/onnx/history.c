@@ -1,21 +1,20 @@
 /* ONNX's ops as older opsets defined them, in terms of the newest. */
 #include "engine/import/onnx/convert.h"
 #include "engine/ops/support/literal.h"
-
-static td_value *reshape_like(td_graph *graph, td_value *value, td_value *like) {
-    return td_emit(graph, "Reshape", TD_IN(value, TD_EMIT(graph, "Shape", like)), TD_WITH(td_int("allowzero", 1)));
-}
+#include "engine/ops/support/reshaping.h"
 
 /* These worked over all the axes from `axis` on, together. */
 static void convert_softmax(td_onnx_call *call) {
     td_value *x = call->in[0];
     int64_t axis = td_onnx_take_int(call, "axis", 1);
-    if (axis == -1 || (x->type.shape.rank > 0 && axis == x->type.shape.rank - 1)) {
+    int rank = x->type.shape.rank, resolved = 0;
+    if (rank != TD_UNKNOWN_RANK && !td_axis_of(call->graph, x, axis, &resolved)) return;
+    if (axis == -1 || resolved == rank - 1) {
         td_onnx_emit(call, NULL);
         return;
     }
     call->in[0] = td_emit(call->graph, "Flatten", TD_IN(x), TD_WITH(td_int("axis", axis)));
-    call->out[0] = reshape_like(call->graph, td_onnx_emit(call, NULL), x);
+    call->out[0] = td_reshape_like(call->graph, td_onnx_emit(call, NULL), x);
 }
 
 static void convert_split(td_onnx_call *call) {
@@ -62,19 +61,19 @@ static void convert_batch_normalization(td_onnx_call *call) {
         return;
     }
     call->in[0] = TD_EMIT(graph, "Flatten", x);
-    for (int i = 1; i < 5; i++) call->in[i] = TD_EMIT(graph, "Reshape", call->in[i], TD_INT_VECTOR(graph, -1));
-    call->out[0] = reshape_like(graph, td_onnx_emit(call, NULL), x);
+    for (int i = 1; i < 5; i++) call->in[i] = td_as_vector(graph, call->in[i]);
+    call->out[0] = td_reshape_like(graph, td_onnx_emit(call, NULL), x);
 }
 
 /* The scale and the bias were given for each group, and now are for each channel. */
 static void convert_group_normalization(td_onnx_call *call) {
     td_graph *graph = call->graph;
     td_attr groups = td_onnx_take(call, td_int("num_groups", 0));
-    td_value *channels = td_emit(graph, "Shape", TD_IN(call->in[0]), TD_WITH(td_int("start", 1), td_int("end", 2)));
+    td_value *channels = td_dims_of(graph, call->in[0], 1, 2);
     td_value *each = TD_EMIT(graph, "Div", channels, TD_INT_VECTOR(graph, TD_MAX(groups.integer, 1)));
     for (int i = 1; i <= 2; i++) {
         td_value *column = TD_EMIT(graph, "Unsqueeze", call->in[i], TD_INT_VECTOR(graph, 1));
-        call->in[i] = TD_EMIT(graph, "Reshape", TD_EMIT(graph, "Expand", column, each), TD_INT_VECTOR(graph, -1));
+        call->in[i] = td_as_vector(graph, TD_EMIT(graph, "Expand", column, each));
     }
     td_onnx_default(call, groups);
     td_onnx_emit(call, NULL);
@@ -124,7 +123,7 @@ static void convert_image_scaler(td_onnx_call *call) {
 }
 
 const td_onnx_conversion td_onnx_history[] = {
-    {"Clip", .before = 11, .moved = "min max", .position = 1},
+    {"Clip", .before = 11, .moved = "min max", .position = 1, .required = 1, .convert = td_onnx_convert_clip},
     {"Pad", .before = 11, .moved = "pads value", .position = 1},
     {"Reshape", .before = 5, .moved = "shape", .position = 1},
     {"Slice", .before = 10, .moved = "starts ends axes", .position = 1},

@@ -1,14 +1,13 @@
 /* The ops of com.microsoft that ONNX Runtime's optimiser and quantiser write, but for attention. They are spelt in the
  * IR's ops, which the passes fuse as they do any other model's. */
 #include "engine/import/onnx/ml.h"
-#include "engine/ops/derived/spelling.h"
 #include "engine/ops/support/literal.h"
-
-static td_value *add_given(td_graph *graph, td_value *x, td_value *term) { return term ? td_add(graph, x, term) : x; }
+#include "engine/ops/support/reshaping.h"
 
 static void convert_gelu(td_onnx_call *call) {
     td_attr form = td_text("approximate", td_slice_is(call->node->op, "FastGelu") ? "tanh" : "none");
-    call->out[0] = td_emit(call->graph, "Gelu", TD_IN(add_given(call->graph, call->in[0], call->in[1])), TD_WITH(form));
+    call->out[0] =
+        td_emit(call->graph, "Gelu", TD_IN(td_accumulate(call->graph, call->in[0], call->in[1])), TD_WITH(form));
 }
 
 static void convert_quick_gelu(td_onnx_call *call) {
@@ -25,7 +24,7 @@ static void convert_skip_normalization(td_onnx_call *call) {
     enum { INPUT, SKIP, SCALE, SHIFT, SUM_OUTPUT = 3 };
     bool centred = td_slice_is(call->node->op, "SkipLayerNormalization");
     td_value *sum =
-        td_add(call->graph, add_given(call->graph, call->in[INPUT], call->in[SHIFT + centred]), call->in[SKIP]);
+        td_add(call->graph, td_accumulate(call->graph, call->in[INPUT], call->in[SHIFT + centred]), call->in[SKIP]);
     call->out[0] = normalize(call, centred ? "LayerNormalization" : "RMSNormalization", sum, call->in[SCALE],
                              centred ? call->in[SHIFT] : NULL);
     call->out[SUM_OUTPUT] = sum;
@@ -47,7 +46,7 @@ static void convert_embedding(td_onnx_call *call) {
         if (quantised)
             parts[i] = TD_EMIT(graph, "DequantizeLinear", parts[i], in[FIRST_QUANTUM + i], in[FIRST_ZERO + i]);
     }
-    call->out[2] = add_given(graph, td_add(graph, parts[0], parts[1]), parts[2]);
+    call->out[2] = td_accumulate(graph, td_add(graph, parts[0], parts[1]), parts[2]);
     call->out[0] = normalize(call, "LayerNormalization", call->out[2], parts[3], parts[4]);
     td_value *attended = in[MASK] ? in[MASK] : td_zeros_like(graph, in[TOKENS]);
     call->out[1] = td_reduce_over(graph, "ReduceSum", attended, TD_AXES(1), false);
@@ -65,8 +64,7 @@ static td_value *arrange_operand(td_onnx_call *call, td_value *x, const char *ma
 static void convert_fused_matmul(td_onnx_call *call) {
     td_value *a = arrange_operand(call, call->in[0], "transA", "transBatchA");
     td_value *y = TD_EMIT(call->graph, "MatMul", a, arrange_operand(call, call->in[1], "transB", "transBatchB"));
-    double alpha = td_onnx_take_float(call, "alpha", 1);
-    call->out[0] = alpha == 1 ? y : td_scale(call->graph, y, alpha);
+    call->out[0] = td_scale(call->graph, y, td_onnx_take_float(call, "alpha", 1));
 }
 
 static void convert_fused_gemm(td_onnx_call *call) {
@@ -99,12 +97,17 @@ static void convert_fused_conv(td_onnx_call *call) {
         return;
     }
     call->input_count = TD_MIN(call->input_count, ADDEND);
-    td_value *y = add_given(graph, td_onnx_emit(call, "Conv"), call->in[ADDEND]);
+    td_value *y = td_accumulate(graph, td_onnx_emit(call, "Conv"), call->in[ADDEND]);
     td_attr parameters[2];
     for (size_t i = 0; i < needed; i++) parameters[i] = td_float(i ? "beta" : "alpha", given.items[i]);
     call->out[0] = kind == CLIP ? TD_EMIT(graph, "Clip", y, td_scalar_like(graph, y, given.items[0]),
                                           td_scalar_like(graph, y, given.items[1]))
                                 : td_emit(graph, ops[kind], TD_IN(y), (td_attrs){parameters, needed});
+}
+
+static void convert_range(td_onnx_call *call) {
+    if (!call->in[2]) td_onnx_set_input(call, 2, td_scalar_like(call->graph, call->in[0], 1));
+    td_onnx_emit(call, NULL);
 }
 
 static void convert_distances(td_onnx_call *call) {
@@ -187,10 +190,12 @@ const td_onnx_conversion td_onnx_microsoft[] = {
     {"FusedMatMul TransposeMatMul", .required = 2, .convert = convert_fused_matmul},
     {"FusedGemm", .convert = convert_fused_gemm},
     {"FusedConv", .convert = convert_fused_conv},
+    {"QuantizeLinear", .convert = td_onnx_convert_quantize},
+    {"Range", .required = 2, .convert = convert_range},
     {"CDist", .required = 2, .convert = convert_distances},
     {"DequantizeLinear DynamicQuantizeMatMul GatherND MatMulIntegerToFloat "
      "MatMulNBits QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearConv QLinearGlobalAveragePool "
-     "QLinearLeakyRelu QLinearMul QLinearReduceMean QLinearSigmoid QLinearSoftmax QLinearWhere QuantizeLinear Range "
+     "QLinearLeakyRelu QLinearMul QLinearReduceMean QLinearSigmoid QLinearSoftmax QLinearWhere "
      "Tokenizer Trilu"},
     {0},
 };

@@ -1,6 +1,6 @@
 /* The attention ops of com.microsoft, in terms of ONNX's Attention. Heads are [batch, heads, time, size]. */
 #include "engine/import/onnx/convert.h"
-#include "engine/ops/derived/spelling.h"
+#include "engine/ops/support/reshaping.h"
 
 enum { Q, K, V, PARTS };
 enum { TIME_AXIS = 2 };
@@ -208,8 +208,7 @@ static void convert_group_query(td_onnx_call *call) {
 
     /* A first prompt may be padded on the right, and then its last position is less than its length. */
     td_value *length = td_size_along(graph, heads[Q], TIME_AXIS);
-    td_value *ends = td_offset(
-        graph, TD_EMIT(graph, "Reshape", td_cast(graph, in[LAST_POSITIONS], TD_INT64), TD_INT_VECTOR(graph, -1)), 1);
+    td_value *ends = td_offset(graph, td_as_vector(graph, td_cast(graph, in[LAST_POSITIONS], TD_INT64)), 1);
     td_value *starts = TD_EMIT(graph, "Max", td_sub(graph, ends, length), td_int_scalar(graph, 0));
     td_value *positions = td_add(graph, td_lay_along(graph, starts, 0, 2), td_count_to(graph, length));
     int64_t interleaved = td_onnx_take_int(call, "rotary_interleaved", 0);

@@ -1,14 +1,12 @@
 /* The ops of ai.onnx.ml that prepare features, and those that take or give maps. */
 #include "engine/import/onnx/ml.h"
 #include "engine/ops/ml/key_table.h"
-#include "engine/ops/support/build.h"
 #include "engine/ops/support/literal.h"
-
-static td_value *as_float(td_onnx_call *call) { return td_cast(call->graph, call->in[0], TD_FLOAT32); }
+#include "engine/ops/support/reshaping.h"
 
 static void convert_array_feature_extractor(td_onnx_call *call) {
     td_graph *graph = call->graph;
-    td_value *x = call->in[0], *indices = TD_EMIT(graph, "Reshape", call->in[1], TD_INT_VECTOR(graph, -1));
+    td_value *x = call->in[0], *indices = td_as_vector(graph, call->in[1]);
     if (x->type.shape.rank == 1) x = TD_EMIT(graph, "Unsqueeze", x, TD_INT_VECTOR(graph, 0));
     call->out[0] = td_emit(graph, "Gather", TD_IN(x, indices), TD_WITH(td_int("axis", -1)));
 }
@@ -34,7 +32,7 @@ static void convert_scaler(td_onnx_call *call) {
 static void convert_normalizer(td_onnx_call *call) {
     static const char *const norms[] = {"ReduceMax", "ReduceL1", "ReduceL2"};
     td_graph *graph = call->graph;
-    td_value *x = as_float(call);
+    td_value *x = td_cast(graph, call->in[0], TD_FLOAT32);
     td_value *norm = td_reduce_over(graph, norms[td_onnx_take_choice(call, "norm", "MAX L1 L2")], x, TD_AXES(-1), true);
     td_value *is_zero = TD_EMIT(graph, "Equal", norm, td_scalar(graph, TD_FLOAT32, 0));
     call->out[0] = td_div(graph, x, TD_EMIT(graph, "Where", is_zero, td_scalar(graph, TD_FLOAT32, 1), norm));
@@ -70,12 +68,9 @@ static void convert_feature_vectorizer(td_onnx_call *call) {
         td_value *x = td_cast(graph, call->in[i], TD_FLOAT32);
         x = td_emit(graph, "Flatten", TD_IN(x), TD_WITH(td_int("axis", x && x->type.shape.rank != 1)));
         td_value *more = td_sub(graph, TD_INT_VECTOR(graph, widths.items[i]), td_size_along(graph, x, 1));
-        td_value *pads =
-            td_emit(graph, "Concat", TD_IN(TD_INT_VECTOR(graph, 0, 0, 0), more), TD_WITH(td_int("axis", 0)));
-        call->in[i] = TD_EMIT(graph, "Pad", x, pads);
+        call->in[i] = TD_EMIT(graph, "Pad", x, td_join(graph, TD_IN(TD_INT_VECTOR(graph, 0, 0, 0), more), 0));
     }
-    td_onnx_default(call, td_int("axis", 1));
-    td_onnx_emit(call, "Concat");
+    call->out[0] = td_join(graph, (td_values){call->in, call->input_count}, 1);
 }
 
 static void look_up(td_onnx_call *call, const td_tensor *keys, const td_tensor *values) {
@@ -158,7 +153,7 @@ static td_value *spread(td_graph *graph, td_value *values, td_value *positions, 
         values->type.dtype == TD_STRING ? td_text_scalar(graph, td_slice_of("")) : td_scalar_like(graph, values, 0);
     td_value *row = TD_EMIT(graph, "Expand", zero, TD_INT_VECTOR(graph, width + 1));
     row = TD_EMIT(graph, "ScatterElements", row, positions, values);
-    row = TD_EMIT(graph, "Slice", row, TD_INT_VECTOR(graph, 0), TD_INT_VECTOR(graph, width));
+    row = td_part(graph, row, 0, 0, width);
     return TD_EMIT(graph, "Unsqueeze", row, TD_INT_VECTOR(graph, 0));
 }
 

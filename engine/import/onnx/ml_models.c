@@ -1,7 +1,7 @@
 /* The linear and support vector models of ai.onnx.ml, and how every classifier's scores become its outputs. */
 #include "engine/import/onnx/ml.h"
-#include "engine/ops/derived/spelling.h"
 #include "engine/ops/support/literal.h"
+#include "engine/ops/support/reshaping.h"
 
 td_onnx_transform td_onnx_take_transform(td_onnx_call *call) {
     return td_onnx_take_choice(call, "post_transform", "NONE SOFTMAX LOGISTIC SOFTMAX_ZERO PROBIT");

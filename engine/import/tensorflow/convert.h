@@ -4,7 +4,7 @@
 #pragma once
 
 #include "engine/import/tensorflow/build.h"
-#include "engine/ops/derived/spelling.h"
+#include "engine/ops/support/reshaping.h"
 
 /* Ops that no file names: a function's argument, and a node whose op is a function. */
 #define TD_TF_ARGUMENT "#argument"

@@ -190,11 +190,15 @@ static td_value *cross(td_tf_call *c) {
     return td_sub(g, terms[0], terms[1]);
 }
 
-/* ---- Random numbers. Seeds are ignored: a served graph's draws would repeat in every request. ---- */
+/* ---- Random numbers.  ---- */
 
 static td_value *draw(td_tf_call *c, const char *distribution, td_dtype dtype) {
+    /* The graph's seed and the op's own become one that a double can hold. Two zeros stand for none. */
+    uint64_t outer = (uint64_t)td_tf_int(c, "seed", 0), own = (uint64_t)td_tf_int(c, "seed2", 0);
+    td_attr seed = td_float("seed", (double)((td_random_next(&(td_random){outer}) + own) % (UINT64_C(1) << 53)));
     return td_emit(c->graph, "Random", TD_IN(c->in[0]),
-                   TD_WITH(td_text("distribution", distribution), td_dtype_attr("dtype", dtype)));
+                   TD_WITH(td_text("distribution", distribution), td_dtype_attr("dtype", dtype),
+                           outer || own ? seed : (td_attr){0}));
 }
 
 static td_value *random_floats(td_tf_call *c) { return draw(c, c->as, td_tf_dtype(c, "dtype", TD_NO_DTYPE)); }

@@ -1,20 +1,17 @@
 /* Ops that put elements in their places, spelt in common ops. */
-#include "engine/ops/derived/spelling.h"
 #include "engine/ops/support/axes.h"
+#include "engine/ops/support/reshaping.h"
 
 /* Whether each position along a new axis is the one that `indices` names. */
 static td_value *is_named(td_graph *graph, td_value *indices, td_value *depth, int64_t axis) {
     td_value *column = TD_EMIT(graph, "Unsqueeze", indices, TD_INT_VECTOR(graph, axis));
-    int resolved = 0, rank = -(int)TD_MAX(axis, -TD_MAX_RANK);
-    if (axis >= 0 && !td_axis_of(graph, column, axis, &resolved)) return NULL;
-    if (axis >= 0) rank = column->type.shape.rank;
-    return TD_EMIT(graph, "Equal", column, td_lay_along(graph, td_count_to(graph, depth), resolved, rank));
+    return TD_EMIT(graph, "Equal", column, td_along_axis(graph, td_count_to(graph, depth), column, axis));
 }
 
 static void one_hot_expand(td_expansion *e) {
     td_graph *graph = e->graph;
     td_value *indices = td_cast(graph, e->in[0], TD_INT64), *zero = td_int_scalar(graph, 0);
-    td_value *depth = TD_EMIT(graph, "Squeeze", td_cast(graph, e->in[1], TD_INT64));
+    td_value *depth = td_as_scalar(graph, td_cast(graph, e->in[1], TD_INT64));
     indices = TD_EMIT(graph, "Where", TD_EMIT(graph, "Less", indices, zero), td_add(graph, indices, depth), indices);
     e->out[0] =
         TD_EMIT(graph, "Where", is_named(graph, indices, depth, ((const td_axis_attrs *)e->attrs)->axis),
@@ -52,10 +49,9 @@ typedef struct {
 /* Reshapes to [batch, split...], permutes, and reshapes to [batch, merged...]. */
 static td_value *regroup(td_graph *graph, td_value *x, td_values split, td_attr order, td_values merged) {
     td_value *batch = td_size_along(graph, x, 0);
-    td_attrs exact = TD_WITH(td_int("allowzero", 1));
-    x = td_emit(graph, "Reshape", TD_IN(x, td_join(graph, TD_IN(batch, td_join(graph, split, 0)), 0)), exact);
+    x = td_reshape_to(graph, x, TD_IN(batch, td_join(graph, split, 0)));
     x = td_emit(graph, "Transpose", TD_IN(x), TD_WITH(order));
-    return td_emit(graph, "Reshape", TD_IN(x, td_join(graph, TD_IN(batch, td_join(graph, merged, 0)), 0)), exact);
+    return td_reshape_to(graph, x, TD_IN(batch, td_join(graph, merged, 0)));
 }
 
 static void blocks_expand(td_expansion *e) {

@@ -1,5 +1,5 @@
 /* RotaryEmbedding, spelt in common ops. */
-#include "engine/ops/derived/spelling.h"
+#include "engine/ops/support/reshaping.h"
 
 enum { X, COSINES, SINES, POSITIONS };
 

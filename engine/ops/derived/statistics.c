@@ -1,5 +1,5 @@
 /* The losses and the rarer normalisations, spelt in common ops. */
-#include "engine/ops/derived/spelling.h"
+#include "engine/ops/support/reshaping.h"
 
 typedef struct {
     int64_t ignore_index;

@@ -1,6 +1,6 @@
 /* Activation functions. At a kink, each gradient is the one that PyTorch takes. */
 #include "engine/ops/elementwise/elementwise.h"
-#include "engine/ops/support/build.h"
+#include "engine/ops/support/reshaping.h"
 
 #define PARAMETER(field, initial)                                                                                      \
     { TD_FIELD(td_activation_attrs, field, FLOAT), .real = (initial) }
@@ -170,7 +170,7 @@ static void clip_grad(td_grad *g) {
     if (g->wanted[0]) g->dx[0] = td_mask(graph, TD_EMIT(graph, "Equal", x, y), g->dy[0]);
     for (int i = 1; i < g->node->input_count; i++) {
         if (!g->wanted[i]) continue;
-        td_value *bound = g->node->in[i], *flat = TD_EMIT(graph, "Reshape", bound, td_int_vector(graph, NULL, 0));
+        td_value *bound = g->node->in[i], *flat = td_as_scalar(graph, bound);
         td_value *taken = TD_EMIT(graph, "And", TD_EMIT(graph, "Equal", y, flat),
                                   TD_EMIT(graph, "Not", TD_EMIT(graph, "Equal", x, y)));
         g->dx[i] = td_reshape_like(graph, td_sum_like(graph, td_mask(graph, taken, g->dy[0]), flat), bound);

@@ -1,7 +1,6 @@
 /* BatchNormalization, InstanceNormalization and GroupNormalization, made of other ops. What is left at run time of a
  * BatchNormalization is one product and one sum, which the passes fold into a convolution before it. */
-#include "engine/ops/image/axes.h"
-#include "engine/ops/support/build.h"
+#include "engine/ops/support/reshaping.h"
 
 typedef struct {
     double epsilon, momentum;
@@ -31,7 +30,7 @@ static td_value *scale_and_shift(td_graph *graph, td_value *x, td_value *scale, 
 }
 
 static td_value *channel_means(td_graph *graph, td_value *x) {
-    td_value *axes = td_join(graph, TD_IN(TD_INT_VECTOR(graph, 0), td_axes_from(graph, x, 2)));
+    td_value *axes = td_join(graph, TD_IN(TD_INT_VECTOR(graph, 0), td_axes_from(graph, x, 2)), 0);
     return td_emit(graph, "ReduceMean", TD_IN(x, axes), TD_WITH(td_int("keepdims", 0)));
 }
 

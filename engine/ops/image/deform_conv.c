@@ -1,8 +1,7 @@
 /* DeformConv: DeformedTaps reads what each tap of each window sees, and a pointwise Conv weighs that. */
-#include "engine/ops/image/axes.h"
 #include "engine/ops/image/sampler.h"
 #include "engine/ops/image/sliding.h"
-#include "engine/ops/support/build.h"
+#include "engine/ops/support/reshaping.h"
 
 enum { X, WEIGHTS, OFFSET, BIAS, MASK };
 

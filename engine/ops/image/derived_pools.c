@@ -1,8 +1,7 @@
 /* The pools that are made of other ops, which gives them their gradients, batch rules and layouts. */
-#include "engine/ops/image/axes.h"
 #include "engine/ops/image/sliding.h"
 #include "engine/ops/support/attrs.h"
-#include "engine/ops/support/build.h"
+#include "engine/ops/support/reshaping.h"
 
 static td_value *reduce_planes(td_graph *graph, const char *op, td_value *x) {
     return td_emit(graph, op, TD_IN(x, td_axes_from(graph, x, 2)), TD_WITH(td_int("noop_with_empty_axes", 1)));

@@ -1,8 +1,7 @@
 /* The ops that put values back into a larger image: Col2Im, MaxUnpool and CenterCropPad. */
-#include "engine/ops/image/axes.h"
 #include "engine/ops/image/columns.h"
 #include "engine/ops/image/sliding.h"
-#include "engine/ops/support/build.h"
+#include "engine/ops/support/reshaping.h"
 #include "engine/ops/support/sizes.h"
 
 static bool col2im_shape(td_infer *c, td_error *err) {
@@ -51,16 +50,16 @@ static td_value *unpooled_shape(const td_expansion *e) {
     size = td_add(graph, size, td_int_vector(graph, attrs->kernel_shape.items, rank));
     for (size_t first = 0; first < attrs->pads.count; first += rank)
         size = td_sub(graph, size, td_int_vector(graph, attrs->pads.items + first, rank));
-    return td_join(graph, TD_IN(td_dims_of(graph, e->in[0], 0, 2), size));
+    return td_join(graph, TD_IN(td_dims_of(graph, e->in[0], 0, 2), size), 0);
 }
 
 /* The indices count through the output, as those of a MaxPool on an input of that shape do. */
 static void unpool_expand(td_expansion *e) {
     td_graph *graph = e->graph;
-    td_value *shape = e->in[2] ? e->in[2] : unpooled_shape(e), *flat = TD_INT_VECTOR(graph, -1);
+    td_value *shape = e->in[2] ? e->in[2] : unpooled_shape(e);
     td_value *zeros = TD_EMIT(graph, "Expand", td_scalar_like(graph, e->in[0], 0), TD_EMIT(graph, "ReduceProd", shape));
-    td_value *filled = TD_EMIT(graph, "ScatterElements", zeros, TD_EMIT(graph, "Reshape", e->in[1], flat),
-                               TD_EMIT(graph, "Reshape", e->in[0], flat));
+    td_value *filled =
+        TD_EMIT(graph, "ScatterElements", zeros, td_as_vector(graph, e->in[1]), td_as_vector(graph, e->in[0]));
     e->out[0] = td_reshape_to(graph, filled, TD_IN(shape));
 }
 
@@ -78,7 +77,7 @@ static void crop_pad_expand(td_expansion *e) {
         td_sub(graph, td_cast(graph, e->in[1], TD_INT64), axes ? TD_EMIT(graph, "Gather", sizes, axes) : sizes);
     td_value *before = td_div(graph, growth, td_int_scalar(graph, 2));
     e->out[0] =
-        TD_EMIT(graph, "Pad", e->in[0], td_join(graph, TD_IN(before, td_sub(graph, growth, before))), NULL, axes);
+        TD_EMIT(graph, "Pad", e->in[0], td_join(graph, TD_IN(before, td_sub(graph, growth, before)), 0), NULL, axes);
 }
 
 #define STRIDES_AND_PADS                                                                                               \

@@ -1,9 +1,8 @@
 /* GridSample, and AffineGrid, which makes its grids. */
-#include "engine/ops/image/axes.h"
 #include "engine/ops/image/resample.h"
 #include "engine/ops/image/sampler.h"
 #include "engine/ops/image/sliding.h"
-#include "engine/ops/support/build.h"
+#include "engine/ops/support/reshaping.h"
 
 #include <math.h>
 
@@ -92,7 +91,7 @@ static bool sample_batch(const td_node *node, int input, int axis) {
 
 /* The centres of the pixels along one axis, from -1 to 1. */
 static td_value *centres(td_graph *graph, td_value *size, td_dtype dtype, bool align_corners) {
-    td_value *steps = TD_EMIT(graph, "Range", td_int_scalar(graph, 0), size, td_int_scalar(graph, 1));
+    td_value *steps = td_count_to(graph, size);
     td_value *count = td_cast(graph, size, dtype), *span = td_offset(graph, count, align_corners ? -1 : 0);
     td_value *offsets = td_sub(graph, td_offset(graph, td_scale(graph, td_cast(graph, steps, dtype), 2), 1), count);
     return td_div(graph, offsets, TD_EMIT(graph, "Max", span, td_scalar(graph, dtype, 1)));

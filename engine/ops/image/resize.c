@@ -1,6 +1,6 @@
 /* Resize, one axis at a time, so that it serves any rank and layout. */
-#include "engine/graph/graph.h"
 #include "engine/ops/image/resample.h"
+#include "engine/ops/support/axes.h"
 
 #include <math.h>
 
@@ -15,25 +15,15 @@ typedef struct {
 
 /* What the inputs ask of each axis. */
 typedef struct {
-    int count, axes[TD_MAX_RANK]; /* those that the inputs list */
+    td_axis_list axes; /* those that the inputs list */
     td_shape shape;
     td_resampling by_axis[TD_MAX_RANK];
 } request;
 
 static bool list_axes(const td_resize_attrs *attrs, int rank, request *wanted, td_error *err) {
-    wanted->count = attrs->axes.count ? 0 : rank;
-    for (int axis = 0; axis < rank; axis++) {
-        wanted->axes[axis] = axis;
-        wanted->by_axis[axis] = (td_resampling){.scale = 1, .crop_end = 1};
-    }
-    for (unsigned seen = 0; (size_t)wanted->count < attrs->axes.count;) {
-        int axis;
-        if (!td_axis_resolve(attrs->axes.items[wanted->count], rank, &axis, err)) return false;
-        if (seen & 1U << axis) return td_fail(err, TD_INVALID, "axes lists %d twice", axis);
-        seen |= 1U << axis;
-        wanted->axes[wanted->count++] = axis;
-    }
-    return true;
+    for (int axis = 0; axis < rank; axis++) wanted->by_axis[axis] = (td_resampling){.scale = 1, .crop_end = 1};
+    td_tensor list = {TD_INT64, TD_SHAPE((int64_t)attrs->axes.count), (void *)attrs->axes.items};
+    return td_axes_read(attrs->axes.count ? &list : NULL, rank, rank, &wanted->axes, err);
 }
 
 static bool check_length(const char *name, size_t length, int wanted, td_error *err) {
@@ -43,13 +33,13 @@ static bool check_length(const char *name, size_t length, int wanted, td_error *
 
 static bool read_scales(td_infer *c, request *wanted, td_error *err) {
     const td_tensor *scales = td_infer_data(c, SCALES);
-    if (scales && !check_length("scales", td_tensor_count(scales), wanted->count, err)) return false;
-    for (int i = 0; i < wanted->count; i++) {
-        int64_t *dim = &wanted->shape.dims[wanted->axes[i]];
+    if (scales && !check_length("scales", td_tensor_count(scales), wanted->axes.count, err)) return false;
+    for (int i = 0; i < wanted->axes.count; i++) {
+        int64_t *dim = &wanted->shape.dims[wanted->axes.items[i]];
         float scale = scales ? ((const float *)scales->data)[i] : 2;
         if (!(scale > 0 && scale < 0x1p40f && scale * (float)*dim < 0x1p40f))
             return td_fail(err, TD_INVALID, "scales holds %g, which gives no size that a tensor can have", scale);
-        wanted->by_axis[wanted->axes[i]].scale = scale;
+        wanted->by_axis[wanted->axes.items[i]].scale = scale;
         if (scale != 1) *dim = scales && td_dim_known(*dim) ? (int64_t)(scale * (float)*dim) : TD_OPEN;
     }
     return true;
@@ -59,13 +49,13 @@ static bool read_scales(td_infer *c, request *wanted, td_error *err) {
 static void keep_aspect_ratio(const td_shape *input, int policy, request *wanted) {
     float scale = policy == NOT_LARGER ? INFINITY : 0;
     bool known = true;
-    for (int i = 0; i < wanted->count; i++) {
-        int axis = wanted->axes[i];
+    for (int i = 0; i < wanted->axes.count; i++) {
+        int axis = wanted->axes.items[i];
         known &= td_dim_known(input->dims[axis]) && td_dim_known(wanted->shape.dims[axis]);
         scale = (policy == NOT_LARGER ? fminf : fmaxf)(scale, wanted->by_axis[axis].scale);
     }
-    for (int i = 0; i < wanted->count; i++) {
-        int axis = wanted->axes[i];
+    for (int i = 0; i < wanted->axes.count; i++) {
+        int axis = wanted->axes.items[i];
         wanted->by_axis[axis].scale = scale;
         wanted->shape.dims[axis] = known ? (int64_t)fminf(roundf(scale * (float)input->dims[axis]), 0x1p62f) : TD_OPEN;
     }
@@ -75,12 +65,13 @@ static bool read_sizes(td_infer *c, request *wanted, td_error *err) {
     const td_resize_attrs *attrs = c->attrs;
     td_shape sizes;
     if (!td_infer_dims(c, SIZES, &sizes, err)) return false;
-    if (sizes.rank != TD_UNKNOWN_RANK && !check_length("sizes", (size_t)sizes.rank, wanted->count, err)) return false;
-    for (int i = 0; i < wanted->count; i++) {
-        int64_t *dim = &wanted->shape.dims[wanted->axes[i]];
+    if (sizes.rank != TD_UNKNOWN_RANK && !check_length("sizes", (size_t)sizes.rank, wanted->axes.count, err))
+        return false;
+    for (int i = 0; i < wanted->axes.count; i++) {
+        int64_t *dim = &wanted->shape.dims[wanted->axes.items[i]];
         int64_t size = sizes.rank == TD_UNKNOWN_RANK ? TD_SYMBOL_BASE : sizes.dims[i];
         if (size < 0 && !td_infer_dim_open(c, size)) return td_fail(err, TD_INVALID, "sizes holds %" PRId64, size);
-        if (*dim > 0) wanted->by_axis[wanted->axes[i]].scale = (float)size / (float)*dim;
+        if (*dim > 0) wanted->by_axis[wanted->axes.items[i]].scale = (float)size / (float)*dim;
         *dim = size == TD_SYMBOL_BASE ? TD_OPEN : size;
     }
     if (attrs->keep_aspect_ratio_policy != STRETCH)
@@ -92,10 +83,11 @@ static bool read_crop(td_infer *c, request *wanted, td_error *err) {
     const td_resize_attrs *attrs = c->attrs;
     const td_tensor *roi = attrs->coordinate_transformation_mode == TD_CROP_AND_RESIZE ? td_infer_data(c, ROI) : NULL;
     if (!roi || td_tensor_count(roi) == 0) return true;
-    if (!check_length("roi", td_tensor_count(roi), 2 * wanted->count, err)) return false;
-    for (int i = 0; i < wanted->count; i++) {
-        wanted->by_axis[wanted->axes[i]].crop_start = (float)td_tensor_double(roi, (size_t)i);
-        wanted->by_axis[wanted->axes[i]].crop_end = (float)td_tensor_double(roi, (size_t)wanted->count + (size_t)i);
+    if (!check_length("roi", td_tensor_count(roi), 2 * wanted->axes.count, err)) return false;
+    for (int i = 0; i < wanted->axes.count; i++) {
+        wanted->by_axis[wanted->axes.items[i]].crop_start = (float)td_tensor_double(roi, (size_t)i);
+        wanted->by_axis[wanted->axes.items[i]].crop_end =
+            (float)td_tensor_double(roi, (size_t)wanted->axes.count + (size_t)i);
     }
     return true;
 }
@@ -207,12 +199,9 @@ static void resize_grad(td_grad *g) {
             td_emit(g->graph, "ResizeGradient", TD_IN(in[X], in[ROI], in[SCALES], in[SIZES], g->dy[0]), g->node->given);
 }
 
-/* An open size is known to stay the same only where the axis is left alone. */
 static bool resize_batch(const td_node *node, int input, int axis) {
     const td_resize_attrs *attrs = node->attrs;
-    return input == X && attrs->coordinate_transformation_mode != TD_CROP_AND_RESIZE &&
-           td_dim_is_symbol(node->in[X]->type.shape.dims[axis]) &&
-           node->in[X]->type.shape.dims[axis] == node->out->type.shape.dims[axis];
+    return attrs->coordinate_transformation_mode != TD_CROP_AND_RESIZE && td_batch_kept_axis(node, input, axis);
 }
 
 static const td_field fields[] = {

@@ -2,8 +2,8 @@
  * the attention pass then finds the pattern, as it does in exported models, and makes one FusedAttention of it.
  *
  * CausalMask is the one piece that has no cheap spelling. */
-#include "engine/ops/matrix/reshaping.h"
-#include "engine/ops/support/build.h"
+#include "engine/ops/support/axes.h"
+#include "engine/ops/support/reshaping.h"
 
 #include <math.h>
 
@@ -39,19 +39,13 @@ static bool check_attention(const td_expansion *e, td_error *err) {
 }
 
 static td_value *size_of(td_graph *graph, td_value *value, int axis) {
-    return td_sizes_of(graph, value, axis, axis + 1);
-}
-
-static td_value *join(td_graph *graph, td_values parts, int axis) {
-    return td_emit(graph, "Concat", parts, TD_WITH(td_int("axis", axis)));
+    return td_dims_of(graph, value, axis, axis + 1);
 }
 
 /* [batch, time, heads * size] becomes [batch, heads, time, size]. */
 static td_value *split_heads(td_graph *graph, td_value *value, int64_t heads) {
     if (value->type.shape.rank == 4) return value;
-    td_value *count = TD_INT_VECTOR(graph, heads);
-    td_value *sizes = join(graph, TD_IN(count, td_div(graph, size_of(graph, value, 2), count)), 0);
-    return td_swap_axes(graph, td_replace_axes(graph, value, 2, 3, sizes), HEAD_AXIS, TIME_AXIS);
+    return td_swap_axes(graph, td_split_heads(graph, value, heads), HEAD_AXIS, TIME_AXIS);
 }
 
 /* Gives each group of query heads its own copy of a key or value head. */
@@ -62,7 +56,7 @@ static td_value *repeat_heads(td_graph *graph, td_value *value, td_value *q) {
     td_value *group = td_div(graph, size_of(graph, q, HEAD_AXIS), size_of(graph, value, HEAD_AXIS));
     td_value *ones = TD_INT_VECTOR(graph, 1, 1);
     td_value *grouped = TD_EMIT(graph, "Unsqueeze", value, TD_INT_VECTOR(graph, HEAD_AXIS + 1));
-    td_value *repeated = TD_EMIT(graph, "Expand", grouped, join(graph, TD_IN(ones, group, ones), 0));
+    td_value *repeated = TD_EMIT(graph, "Expand", grouped, td_join(graph, TD_IN(ones, group, ones), 0));
     return td_merge_axes(graph, repeated, HEAD_AXIS, HEAD_AXIS + 2);
 }
 
@@ -88,14 +82,13 @@ static td_value *mask_bias(td_graph *graph, td_value *mask, td_value *keys) {
     if (width == 1 || td_dim_same(width, keys->type.shape.dims[TIME_AXIS])) return bias;
     td_value *missing = td_sub(graph, size_of(graph, keys, TIME_AXIS), size_of(graph, mask, last));
     td_value *zero = TD_INT_VECTOR(graph, 0);
-    td_value *pads = join(graph, TD_IN(zero, TD_EMIT(graph, "Max", missing, zero)), 0);
+    td_value *pads = td_join(graph, TD_IN(zero, TD_EMIT(graph, "Max", missing, zero)), 0);
     return TD_EMIT(graph, "Pad", bias, pads, td_scalar_like(graph, keys, -INFINITY), TD_INT_VECTOR(graph, -1));
 }
 
 static td_value *padding_bias(td_graph *graph, td_value *key_counts, td_value *keys) {
-    td_value *total = TD_EMIT(graph, "Squeeze", size_of(graph, keys, TIME_AXIS));
-    td_value *positions = TD_EMIT(graph, "Range", td_int_scalar(graph, 0), total, td_int_scalar(graph, 1));
-    td_value *counts = TD_EMIT(graph, "Unsqueeze", td_cast(graph, key_counts, TD_INT64), TD_INT_VECTOR(graph, 1, 2, 3));
+    td_value *positions = td_count_to(graph, size_of(graph, keys, TIME_AXIS));
+    td_value *counts = td_lay_along(graph, td_cast(graph, key_counts, TD_INT64), BATCH_AXIS, 4);
     return bias_from(graph, TD_EMIT(graph, "Less", positions, counts), keys);
 }
 
@@ -120,6 +113,15 @@ static td_value *cap_scores(td_graph *graph, td_value *scores, double cap) {
     return TD_EMIT(graph, "Where", TD_EMIT(graph, "Equal", scores, hidden), hidden, capped);
 }
 
+/* A query that may see no key, as a padding token may, gets weights of zero. Its NaNs would reach every other token
+ * in the next layer. */
+static td_value *weigh_scores(const td_expansion *e, td_value *scores) {
+    td_graph *graph = e->graph;
+    td_value *weights = TD_EMIT(graph, "Softmax", scores);
+    if (!e->in[KEY_COUNTS] && !(e->in[MASK] && e->in[MASK]->type.dtype == TD_BOOL)) return weights;
+    return TD_EMIT(graph, "Where", TD_EMIT(graph, "IsNaN", weights), td_scalar_like(graph, weights, 0), weights);
+}
+
 static void attention_expand(td_expansion *e) {
     const attention_attrs *attrs = e->attrs;
     td_graph *graph = e->graph;
@@ -132,8 +134,8 @@ static void attention_expand(td_expansion *e) {
     td_value *k = split_heads(graph, e->in[K], attrs->kv_num_heads);
     td_value *v = split_heads(graph, e->in[V], attrs->kv_num_heads);
     if (e->in[PAST_KEY]) {
-        k = join(graph, TD_IN(e->in[PAST_KEY], k), TIME_AXIS);
-        v = join(graph, TD_IN(e->in[PAST_VALUE], v), TIME_AXIS);
+        k = td_join(graph, TD_IN(e->in[PAST_KEY], k), TIME_AXIS);
+        v = td_join(graph, TD_IN(e->in[PAST_VALUE], v), TIME_AXIS);
     }
     if (!q || !k || !v) return;
 
@@ -142,7 +144,7 @@ static void attention_expand(td_expansion *e) {
     stages[SCALED] = td_mul(graph, TD_EMIT(graph, "MatMul", q, transposed_k), scale_of(e, q));
     stages[MASKED] = apply_masks(e, stages[SCALED], k);
     stages[CAPPED] = cap_scores(graph, stages[MASKED], attrs->softcap);
-    stages[WEIGHTS] = TD_EMIT(graph, "Softmax", stages[CAPPED]);
+    stages[WEIGHTS] = weigh_scores(e, stages[CAPPED]);
     td_value *y = TD_EMIT(graph, "MatMul", stages[WEIGHTS], repeat_heads(graph, v, q));
     if (e->in[Q]->type.shape.rank == 3) y = td_merge_axes(graph, td_swap_axes(graph, y, HEAD_AXIS, TIME_AXIS), 2, 4);
 
@@ -170,10 +172,6 @@ static bool causal_run(const td_call *c, td_error *err) {
 
 static void causal_grad(td_grad *g) { g->dx[0] = TD_EMIT(g->graph, "CausalMask", g->dy[0], g->node->in[1]); }
 
-static bool causal_batch(const td_node *node, int input, int axis) {
-    return input == 0 && axis < node->in[0]->type.shape.rank - 2;
-}
-
 static const td_field attention_fields[] = {
     {TD_FIELD(attention_attrs, is_causal, INT)},         {TD_FIELD(attention_attrs, q_num_heads, INT)},
     {TD_FIELD(attention_attrs, kv_num_heads, INT)},      {TD_FIELD(attention_attrs, qk_matmul_output_mode, INT)},
@@ -199,6 +197,6 @@ TD_OP_FAMILY(attention) = {
      .shape = td_shape_like_input,
      .run = causal_run,
      .grad = causal_grad,
-     .batch = causal_batch},
+     .batch = td_batch_stack_axes},
     {0},
 };

@@ -1,5 +1,5 @@
 /* Det, by elimination with partial pivoting in float64. */
-#include "engine/graph/graph.h"
+#include "engine/ops/support/axes.h"
 
 static bool determinant_shape(td_infer *c, td_error *err) {
     td_shape shape = c->in[0]->shape;
@@ -45,11 +45,7 @@ static bool determinant_run(const td_call *c, td_error *err) {
     return true;
 }
 
-static bool determinant_batch(const td_node *node, int input, int axis) {
-    return axis < node->in[input]->type.shape.rank - 2;
-}
-
 TD_OP_FAMILY(determinant) = {
-    {"Det", "T", "T", TD_FLOATS, .shape = determinant_shape, .run = determinant_run, .batch = determinant_batch},
+    {"Det", "T", "T", TD_FLOATS, .shape = determinant_shape, .run = determinant_run, .batch = td_batch_stack_axes},
     {0},
 };

@@ -1,7 +1,6 @@
 /* Einsum, spelt out as Transposes, sums and MatMuls, which bring their kernels, packing and gradients with them.
  * Operands are multiplied from left to right. */
-#include "engine/ops/matrix/reshaping.h"
-#include "engine/ops/support/build.h"
+#include "engine/ops/support/reshaping.h"
 
 #include <ctype.h>
 
@@ -114,8 +113,8 @@ static term take_diagonal(td_graph *graph, term x, int one, int other) {
     append(graph, &wanted, x.labels.text[one]);
     x = arrange(graph, x, wanted);
     int last = count_of(&wanted) - 1;
-    td_value *size = td_sizes_of(graph, x.value, last, last + 1);
-    td_value *square = td_emit(graph, "Concat", TD_IN(size, size), TD_WITH(td_int("axis", 0)));
+    td_value *size = td_dims_of(graph, x.value, last, last + 1);
+    td_value *square = td_join(graph, TD_IN(size, size), 0);
     /* The first reshape changes nothing, but fails unless the two axes have one size. */
     td_value *flat =
         td_merge_axes(graph, td_replace_axes(graph, x.value, last - 1, last + 1, square), last - 1, last + 1);
@@ -181,11 +180,10 @@ static term multiply_terms(td_graph *graph, term left, term right, const int use
     if (merges_rows) a = td_merge_axes(graph, a, stack, stack + rows);
     td_value *product = TD_EMIT(graph, "MatMul", a, b);
     if (merges_rows)
-        product =
-            td_replace_axes(graph, product, stack, stack + 1, td_sizes_of(graph, left.value, stack, stack + rows));
+        product = td_replace_axes(graph, product, stack, stack + 1, td_dims_of(graph, left.value, stack, stack + rows));
     if (columns != 1)
         product = td_replace_axes(graph, product, stack + rows, stack + rows + 1,
-                                  td_sizes_of(graph, right.value, stack + depth, stack + depth + columns));
+                                  td_dims_of(graph, right.value, stack + depth, stack + depth + columns));
     return (term){product, joined(graph, joined(graph, shared, left_own), right_own)};
 }
 

@@ -1,8 +1,8 @@
 /* MatMul, with NumPy's rules, and StridedMatMul, which is MatMul of operands whose Transposes were never carried out.
  */
 #include "engine/ops/matrix/multiply.h"
-#include "engine/ops/matrix/reshaping.h"
 #include "engine/ops/support/build.h"
+#include "engine/ops/support/reshaping.h"
 
 typedef struct {
     td_int_list a_order, b_order;

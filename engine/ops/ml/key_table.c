@@ -1,6 +1,8 @@
 /* Key tables, and the ops that look things up in one: Find gives positions, and Lookup gives values. */
 #include "engine/ops/ml/key_table.h"
 
+#include "engine/ops/support/reshaping.h"
+
 enum { MOST_KEYS = 1 << 29 };
 
 /* The bytes that stand for an element. Those of a number are put in `room`. */
@@ -83,8 +85,7 @@ static void lookup_expand(td_expansion *e) {
     td_tensor values = attrs->values, fallback = attrs->fallback;
     values.shape = TD_SHAPE((int64_t)count);
     fallback.shape = TD_SHAPE(1);
-    td_value *table = td_emit(graph, "Concat", TD_IN(td_constant(graph, &values), td_constant(graph, &fallback)),
-                              TD_WITH(td_int("axis", 0)));
+    td_value *table = td_join(graph, TD_IN(td_constant(graph, &values), td_constant(graph, &fallback)), 0);
     e->out[0] = TD_EMIT(graph, "Gather", table, td_emit_find(graph, e->in[0], &attrs->keys));
 }
 

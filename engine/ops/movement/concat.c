@@ -1,7 +1,7 @@
 /* Concat and Split. */
 #include "engine/ops/support/axes.h"
-#include "engine/ops/support/build.h"
 #include "engine/ops/support/copy.h"
+#include "engine/ops/support/reshaping.h"
 
 typedef struct {
     int64_t axis, num_outputs;
@@ -97,7 +97,9 @@ static bool split_shape(td_infer *c, td_error *err) {
     if (attrs->num_outputs && attrs->num_outputs != c->output_count)
         return td_fail(err, TD_INVALID, "num_outputs is %" PRId64 ", but there are %d", attrs->num_outputs,
                        c->output_count);
-    int64_t rest = c->in[1] ? TD_OPEN : c->in[0]->shape.dims[axis];
+    /* An empty list of sizes counts as none. */
+    bool listed = c->in[1] && !td_shape_equal(&c->in[1]->shape, &TD_SHAPE(0));
+    int64_t rest = listed ? TD_OPEN : c->in[0]->shape.dims[axis];
     int64_t each = rest < 0 ? TD_OPEN : (int64_t)td_divide_up((size_t)rest, (size_t)c->output_count);
     for (int i = 0; i < c->output_count; i++) {
         c->out[i].shape = c->in[0]->shape;
@@ -105,7 +107,7 @@ static bool split_shape(td_infer *c, td_error *err) {
         if (each >= 0) rest -= c->out[i].shape.dims[axis];
     }
     describe(c, c->in[0], axis);
-    const td_tensor *sizes = td_infer_data(c, 1);
+    const td_tensor *sizes = listed ? td_infer_data(c, 1) : NULL;
     return !sizes || split_as_listed(c, sizes, axis, err);
 }
 
@@ -129,8 +131,7 @@ static void split_grad(td_grad *g) {
         return;
     }
     for (size_t i = 0; i < count; i++) parts[i] = g->dy[i] ? g->dy[i] : td_zeros_like(g->graph, &g->node->out[i]);
-    td_value *whole = td_emit(g->graph, "Concat", (td_values){parts, count},
-                              TD_WITH(td_int("axis", ((const concat_attrs *)g->attrs)->axis)));
+    td_value *whole = td_join(g->graph, (td_values){parts, count}, ((const concat_attrs *)g->attrs)->axis);
     g->dx[0] = td_reshape_like(g->graph, whole, g->node->in[0]);
 }
 

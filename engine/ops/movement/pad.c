@@ -1,8 +1,8 @@
 /* Pad. What stays of the input is copied into the middle; then each axis in turn has its margins filled, across the
  * full width of the axes done before it. */
 #include "engine/ops/support/axes.h"
-#include "engine/ops/support/build.h"
 #include "engine/ops/support/copy.h"
+#include "engine/ops/support/reshaping.h"
 
 typedef enum { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP } pad_mode;
 
@@ -155,7 +155,7 @@ static td_value *copied_margins_grad(const td_grad *g) {
     td_graph *graph = g->graph;
     td_value *const *in = g->node->in;
     td_value *size = TD_EMIT(graph, "Size", in[0]);
-    td_value *positions = TD_EMIT(graph, "Range", td_int_scalar(graph, 0), size, td_int_scalar(graph, 1));
+    td_value *positions = td_count_to(graph, size);
     td_value *sources =
         td_emit(graph, "Pad", TD_IN(td_reshape_like(graph, positions, in[0]), in[1], NULL, in[3]), g->node->given);
     td_value *flat_shape = TD_EMIT(graph, "Unsqueeze", size, TD_INT_VECTOR(graph, 0));

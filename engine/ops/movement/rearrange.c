@@ -1,7 +1,7 @@
 /* Transpose, Expand and Tile: each is one strided copy. */
 #include "engine/ops/support/axes.h"
-#include "engine/ops/support/build.h"
 #include "engine/ops/support/copy.h"
+#include "engine/ops/support/reshaping.h"
 #include "engine/ops/support/sizes.h"
 
 static bool copy_run(const td_call *c, td_error *err) {
@@ -103,8 +103,7 @@ static void tile_grad(td_grad *g) {
     td_value *repeats = td_cast(graph, g->node->in[1], TD_INT64), *before = TD_INT_VECTOR(graph, 1);
     for (int axis = 0; axis < x->type.shape.rank; axis++) {
         td_value *count = TD_EMIT(graph, "Gather", repeats, TD_INT_VECTOR(graph, axis));
-        td_value *shape =
-            td_emit(graph, "Concat", TD_IN(before, count, TD_INT_VECTOR(graph, -1)), TD_WITH(td_int("axis", 0)));
+        td_value *shape = td_join(graph, TD_IN(before, count, TD_INT_VECTOR(graph, -1)), 0);
         sum = td_reduce_over(graph, "ReduceSum", TD_EMIT(graph, "Reshape", sum, shape), TD_AXES(1), false);
         before = td_mul(graph, before, td_size_along(graph, x, axis));
     }

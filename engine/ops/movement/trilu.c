@@ -1,4 +1,5 @@
 /* Trilu. */
+#include "engine/ops/support/axes.h"
 #include "engine/ops/support/build.h"
 
 typedef struct {
@@ -39,12 +40,8 @@ static void trilu_grad(td_grad *g) {
     g->dx[0] = td_emit(g->graph, "Trilu", TD_IN(g->dy[0], g->node->in[1]), g->node->given);
 }
 
-static bool trilu_batch(const td_node *node, int input, int axis) {
-    return input == 0 && axis < node->in[0]->type.shape.rank - 2;
-}
-
 TD_OP_FAMILY(trilu) = {
     {"Trilu", "T I?", "T", TD_ELEMENTS, .fields = TD_FIELDS(trilu_attrs, trilu_fields), .shape = trilu_shape,
-     .run = trilu_run, .grad = trilu_grad, .batch = trilu_batch},
+     .run = trilu_run, .grad = trilu_grad, .batch = td_batch_stack_axes},
     {0},
 };

@@ -3,9 +3,9 @@
 #include "engine/ops/quantized/quantize.h"
 
 #include "engine/kernels/kernels.h"
-#include "engine/ops/image/axes.h"
 #include "engine/ops/support/axes.h"
 #include "engine/ops/support/build.h"
+#include "engine/ops/support/reshaping.h"
 
 #include <math.h>
 

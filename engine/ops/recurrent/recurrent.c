@@ -1,10 +1,10 @@
 /* LSTM, GRU and RNN, with every attribute and dtype; steps.c has the quick form of the usual ones. Each has an internal
  * relative such as LSTMGradient, which takes the same inputs and then the outputs' gradients, and gives the inputs'. */
-#include "engine/graph/graph.h"
+#include "engine/base/text.h"
 #include "engine/ops/recurrent/recurrence.h"
+#include "engine/ops/support/attrs.h"
 
 #include <stdio.h>
-#include <strings.h>
 
 /* An op's variant is its td_cell and these. */
 enum { CELL_BITS = 3, GRADIENT = 4 };
@@ -63,10 +63,9 @@ static bool read_activations(const recurrent_attrs *attrs, td_cell cell, recurre
         td_slice name = td_slice_of(i % each == 0 && cell != TD_CELL_RNN ? "Sigmoid" : "Tanh");
         if (attrs->activations.count > 0) name = attrs->activations.items[i];
         size_t known = 0;
-        while (strlen(known_activations[known].name) != name.size ||
-               strncasecmp(known_activations[known].name, name.data, name.size) != 0)
+        while (!td_slice_is_caseless(name, known_activations[known].name))
             if (++known == TD_COUNT_OF(known_activations))
-                return td_fail(err, TD_UNSUPPORTED, "the activation '%.*s' is unknown", (int)name.size, name.data);
+                return td_fail(err, TD_UNSUPPORTED, "the activation '%.*s' is unknown", TD_SLICE_ARGS(name));
         td_activation *activation = &s->directions[i / each].activations[i % each];
         *activation = known_activations[known].defaults;
         if (known_activations[known].parameters >= 1) take_parameter(&alphas, &activation->alpha);
@@ -234,19 +233,13 @@ static td_value *swap_batch(td_graph *graph, td_value *value) {
 static void recurrent_expand(td_expansion *e) {
     td_graph *graph = e->graph;
     if (!((const recurrent_attrs *)e->attrs)->layout) return;
-    td_attr *given = td_arena_copy(td_graph_arena(graph), e->given.items, e->given.count * sizeof *given);
-    if (!given) {
-        td_graph_fail_memory(graph);
-        return;
-    }
-    given[td_attrs_find(e->given, "layout") - e->given.items] = td_int("layout", 0);
     td_value *in[TD_RECURRENT_INPUTS];
     for (int i = 0; i < e->input_count; i++) {
         bool has_batch = i == TD_RECURRENT_X || i == TD_RECURRENT_HIDDEN || i == TD_RECURRENT_CELL;
         in[i] = has_batch ? swap_batch(graph, e->in[i]) : e->in[i];
     }
-    td_emit_many(graph, e->op->name, (td_values){in, (size_t)e->input_count}, (td_attrs){given, e->given.count},
-                 e->output_count, e->out);
+    td_emit_many(graph, e->op->name, (td_values){in, (size_t)e->input_count},
+                 td_attrs_without(graph, e->given, "layout"), e->output_count, e->out);
     e->out[0] = td_emit(graph, "Transpose", TD_IN(e->out[0]), TD_WITH(TD_INTS("perm", 2, 0, 1, 3)));
     for (int i = 1; i < e->output_count; i++) e->out[i] = swap_batch(graph, e->out[i]);
 }

@@ -1,11 +1,7 @@
 /* NonZero, Compress and Unique: the ops whose outputs are as long as their inputs' values make them. */
 #include "engine/ops/selection/order.h"
 #include "engine/ops/support/axes.h"
-#include "engine/ops/support/build.h"
-
-static td_value *flattened(td_graph *graph, td_value *x) {
-    return TD_EMIT(graph, "Reshape", x, TD_INT_VECTOR(graph, -1));
-}
+#include "engine/ops/support/reshaping.h"
 
 static void non_zero_expand(td_expansion *e) {
     if (e->in[0]->type.dtype != TD_BOOL) e->out[0] = TD_EMIT(e->graph, "NonZero", td_cast(e->graph, e->in[0], TD_BOOL));
@@ -41,10 +37,10 @@ static bool non_zero_run(const td_call *c, td_error *err) {
 static void compress_expand(td_expansion *e) {
     td_graph *graph = e->graph;
     int64_t axis = ((const td_axis_attrs *)e->attrs)->axis;
-    td_value *x = td_attrs_find(e->given, "axis") ? e->in[0] : flattened(graph, e->in[0]);
+    td_value *x = td_attrs_find(e->given, "axis") ? e->in[0] : td_as_vector(graph, e->in[0]);
     td_value *condition =
-        TD_EMIT(graph, "Slice", flattened(graph, e->in[1]), TD_INT_VECTOR(graph, 0), td_size_along(graph, x, axis));
-    td_value *indices = flattened(graph, TD_EMIT(graph, "NonZero", condition));
+        TD_EMIT(graph, "Slice", td_as_vector(graph, e->in[1]), TD_INT_VECTOR(graph, 0), td_size_along(graph, x, axis));
+    td_value *indices = td_as_vector(graph, TD_EMIT(graph, "NonZero", condition));
     e->out[0] = td_emit(graph, "Gather", TD_IN(x, indices), TD_WITH(td_int("axis", axis)));
 }
 
@@ -56,7 +52,7 @@ typedef struct {
 enum { FIRSTS, INVERSE, COUNTS };
 
 static void unique_expand(td_expansion *e) {
-    td_value *x = td_attrs_find(e->given, "axis") ? e->in[0] : flattened(e->graph, e->in[0]), *results[4];
+    td_value *x = td_attrs_find(e->given, "axis") ? e->in[0] : td_as_vector(e->graph, e->in[0]), *results[4];
     td_emit_many(e->graph, "FindUnique", TD_IN(x), e->given, 3, results + 1);
     results[0] = td_emit(e->graph, "Gather", TD_IN(x, results[1 + FIRSTS]),
                          TD_WITH(td_int("axis", ((const unique_attrs *)e->attrs)->axis)));

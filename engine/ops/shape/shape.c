@@ -70,7 +70,9 @@ static bool range_length(const td_tensor *start, const td_tensor *limit, const t
                          td_error *err) {
     if (td_tensor_double(delta, 0) == 0) return td_fail(err, TD_INVALID, "delta must not be zero");
     if (td_dtype_in(start->dtype, TD_FLOATS)) {
-        double steps = ceil((td_tensor_double(limit, 0) - td_tensor_double(start, 0)) / td_tensor_double(delta, 0));
+        /* Rounded as ONNX Runtime rounds it, since the length can turn on the last bit. */
+        double distance = td_tensor_double(limit, 0) - td_tensor_double(start, 0);
+        double steps = ceil((start->dtype == TD_FLOAT32 ? (float)distance : distance) / td_tensor_double(delta, 0));
         if (isnan(steps)) return td_fail(err, TD_INVALID, "the length of the range is not a number");
         *length = (int64_t)fmin(fmax(steps, 0), 0x1p62);
     } else {

@@ -1,7 +1,7 @@
 /* DFT and STFT. The last axis of a signal holds a real part, and perhaps an imaginary one. */
-#include "engine/ops/derived/spelling.h"
 #include "engine/ops/signal/fourier.h"
 #include "engine/ops/support/axes.h"
+#include "engine/ops/support/reshaping.h"
 
 enum { SIGNAL, LENGTH, AXIS };
 enum { LINES_BETWEEN_CHECKS = 256 };
@@ -113,9 +113,9 @@ static void stft_expand(td_expansion *e) {
     td_value *length = e->in[FRAME_LENGTH] ? td_cast(graph, e->in[FRAME_LENGTH], TD_INT64)
                        : window            ? td_size_along(graph, window, 0)
                                            : total;
-    td_value *end = TD_EMIT(graph, "Squeeze", td_add(graph, td_sub(graph, total, length), one));
+    td_value *end = td_as_scalar(graph, td_add(graph, td_sub(graph, total, length), one));
     td_value *starts = TD_EMIT(graph, "Range", td_int_scalar(graph, 0), end,
-                               TD_EMIT(graph, "Squeeze", td_cast(graph, e->in[STEP], TD_INT64)));
+                               td_as_scalar(graph, td_cast(graph, e->in[STEP], TD_INT64)));
     td_value *positions = td_add(graph, TD_EMIT(graph, "Unsqueeze", starts, one), td_count_to(graph, length));
     td_value *frames = td_emit(graph, "Gather", TD_IN(x, positions), TD_WITH(td_int("axis", 1)));
     if (window) frames = td_mul(graph, frames, TD_EMIT(graph, "Unsqueeze", window, one));

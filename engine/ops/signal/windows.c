@@ -1,5 +1,5 @@
 /* The cosine windows and MelWeightMatrix, spelt in common ops in float64. */
-#include "engine/ops/derived/spelling.h"
+#include "engine/ops/support/reshaping.h"
 
 typedef struct {
     td_dtype output_datatype;
@@ -9,7 +9,7 @@ typedef struct {
 enum { HANN, HAMMING, BLACKMAN };
 
 static td_value *real_scalar(td_graph *graph, td_value *x) {
-    return TD_EMIT(graph, "Squeeze", td_cast(graph, x, TD_FLOAT64));
+    return td_as_scalar(graph, td_cast(graph, x, TD_FLOAT64));
 }
 
 static td_value *real_count_to(td_graph *graph, td_value *count) {

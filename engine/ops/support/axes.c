@@ -17,3 +17,7 @@ bool td_batch_kept_axis(const td_node *node, int input, int axis) {
     const td_shape *from = &node->in[0]->type.shape, *to = &node->out[0].type.shape;
     return input == 0 && axis < to->rank && td_dim_is_symbol(from->dims[axis]) && from->dims[axis] == to->dims[axis];
 }
+
+bool td_batch_stack_axes(const td_node *node, int input, int axis) {
+    return input == 0 && axis < node->in[0]->type.shape.rank - 2;
+}

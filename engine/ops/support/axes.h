@@ -40,3 +40,5 @@ static inline bool td_index_read(const td_tensor *indices, size_t at, size_t siz
 
 /* The batch rule of an op whose shape rule passes a symbol of input 0 on only along axes that it leaves alone. */
 bool td_batch_kept_axis(const td_node *node, int input, int axis);
+/* That of an op that works on each matrix of input 0 by itself. */
+bool td_batch_stack_axes(const td_node *node, int input, int axis);

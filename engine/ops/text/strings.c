@@ -1,7 +1,7 @@
 /* Ops that make one string, or one answer, of each string. */
-#include "engine/ops/derived/spelling.h"
 #include "engine/ops/ml/key_table.h"
 #include "engine/ops/support/literal.h"
+#include "engine/ops/support/reshaping.h"
 #include "engine/ops/support/walk.h"
 #include "engine/ops/text/regex.h"
 

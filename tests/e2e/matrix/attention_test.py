@@ -69,6 +69,17 @@ def test_nan_stays_in_its_own_query_and_no_keys_give_zeros(run_onnx, queries):
     np.testing.assert_array_equal(empty, np.zeros_like(q))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_query_that_may_see_no_key_gives_zeros(run_onnx, dtype):
+    net = Network(opset=24)
+    x = net.normal(2, 1, 3, 4).astype(dtype)
+    net.fetch(net.Attention(*(net.feed(x) for _ in "qkv"), net.feed(np.diag([False, True, True]))))
+    net.fetch(net.Attention(*(net.feed(x) for _ in "qkv"), None, None, None, net.feed(np.array([0, 1]))))
+    masked, padded = run_onnx(net.model(), net.feeds).values()
+    oracle.assert_close(masked, x * np.array([[0], [1], [1]], dtype))
+    oracle.assert_close(padded, np.stack([np.zeros_like(x[0]), x[1][:, [0, 0, 0]]]))
+
+
 @pytest.mark.parametrize("queries", [1, 20])
 def test_a_long_sequence_averages_exactly(run_onnx, queries):
     net = Network(opset=23)

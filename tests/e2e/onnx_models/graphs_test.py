@@ -66,6 +66,22 @@ def test_functions_nest_and_take_attributes_and_defaults(run_onnx):
     assert (outputs["y"].tolist(), outputs["z"].tolist()) == ([-2, 3], [-1, 3])
 
 
+def test_a_graph_that_is_handed_to_a_function_sees_the_names_of_the_caller(run_onnx):
+    handing = model("""
+        main (float[2] x, bool c) => (float[2] y) {
+            n = Neg (x)
+            y = local.Either <branch = own () => (float[2] o) { o = Identity (x) }> (n, c)
+        }
+        <domain: "local", opset_import: ["": 21]>
+        Either <branch> (x, c) => (y) { y = If <then_branch: graph = @branch, else_branch: graph = @branch> (c) }""")
+    assert run_onnx(handing, {"x": np.float32([1, 2]), "c": np.array(True)})["y"].tolist() == [1, 2]
+
+
+def test_an_old_softmax_over_no_axes_is_refused(daemon):
+    with pytest.raises(ServerError, match="axis 1"):
+        daemon.upload("old", model("main (float[4] x) => (float[4] y) { y = Softmax (x) }", 11))
+
+
 def test_a_function_that_calls_itself_is_refused(daemon):
     endless = model("""
         main (float x) => (float y) { y = local.Again (x) }

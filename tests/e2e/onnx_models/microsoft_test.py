@@ -28,6 +28,7 @@ def visible(*shape):
 def fused_cases():
     x, vector = normal(BATCH, TIME, WIDTH), normal(WIDTH)
     yield "Gelu", [x], "y", {}
+    yield "Range", [int32(2), int32(5)], "y", {}
     yield "BiasGelu", [x, vector], "y", {}
     yield "FastGelu", [x, vector], "y", {}
     yield "QuickGelu", [x], "y", {}
@@ -151,3 +152,13 @@ def test_an_option_that_is_not_supported_is_refused_by_name(daemon):
     op, inputs, outputs, attributes = next(attention_cases())
     with pytest.raises(ServerError, match="'do_rotary' must be 0"):
         daemon.upload("refused", one_node(op, inputs, outputs, attributes | {"do_rotary": 1})[0])
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+def test_quantising_to_four_bits_saturates(check_onnx, dtype):
+    feeds = {"x": np.float32([-300, -2, 3, 300])}
+    nodes = [
+        helper.make_node("QuantizeLinear", ["x", "scale", "zero"], ["q"], domain="com.microsoft"),
+        helper.make_node("DequantizeLinear", ["q", "scale", "zero"], ["y"], domain="com.microsoft"),
+    ]
+    check_onnx(oracle.make_model(nodes, feeds, ["y"], {"scale": np.float32(1), "zero": np.array(1, dtype)}), feeds)

@@ -110,6 +110,28 @@ MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
 @pytest.mark.parametrize(
+    ("op", "inputs"),
+    [
+        ("Slice", [MATRIX, ints([-1, -1]), ints([2**31 - 1, 2**63 - 1]), ints([0, 1]), ints([-1, -2])]),
+        ("Range", list(np.float32([0.1, 0.4, 0.1]))),
+        ("Clip", [np.float32([-np.inf, np.inf, np.nan, 1]), np.float32(0)]),
+        ("Clip", [np.float64([-np.inf, np.inf])]),
+        ("OneHot", [ints([2, -3]), ints([3]), np.float32([0, 1])]),
+        ("Split", [MATRIX, ints([])]),
+    ],
+)
+def test_edges_follow_onnx_runtime(run_onnx, op, inputs):
+    feeds = {f"x{index}": np.asarray(value) for index, value in enumerate(inputs)}
+    types = {name: (value.dtype, [None] * value.ndim) for name, value in feeds.items()}
+    outputs = ["y", "z"][: 1 + (op == "Split")]
+    node = make_node(op, list(feeds), outputs, **({"axis": 0} if op == "OneHot" else {}))
+    model = oracle.make_model([node], types, outputs, opset=17)
+    expected = oracle.run_reference(model, feeds)
+    for name, value in run_onnx(model, feeds).items():
+        np.testing.assert_allclose(value, expected[name], rtol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(
     ("op", "inputs", "message"),
     [
         ("Div", [ints([1, 2]), ints([1, 0])], "division by zero"),

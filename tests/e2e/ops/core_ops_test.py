@@ -195,6 +195,8 @@ def sliced(draw, x):
     steps = [draw.choice([1, 1, 1, 2, 3, -1, -2, INT64.max]) for _ in axes]
     starts = [draw.choice([0, draw.number(-x.shape[axis], x.shape[axis] + 1), INT64.max]) for axis in axes]
     ends = [draw.choice([draw.number(-x.shape[axis] - 2, x.shape[axis] + 2), draw.choice(far)]) for axis in axes]
+    # Going backwards, the largest integers are special, as they are to ONNX Runtime and not to the reference.
+    ends = [end - (step < 0 and end in far[1::2]) for end, step in zip(ends, steps, strict=True)]
     return Case("Slice", [x, ints(starts), ints(ends), ints(axes), ints(steps)])
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from tests.support import oracle
+from tests.support import graphdef, oracle
 from tests.support.client import ServerError
 from tests.support.op_cases import NUMBERS, Case, Draw, check_cases, ints
 
@@ -191,6 +191,39 @@ def test_random_draws_have_their_distribution_and_differ_between_runs(run_onnx):
     logits = np.array([[-np.inf, 1000, 1000 + np.log(3), -np.inf]])
     classes = run_node(run_onnx, "Multinomial", {"x": logits}, sample_size=40000)["y"]
     np.testing.assert_allclose(np.bincount(classes[0], minlength=4) / 40000, [0, 0.25, 0.75, 0], rtol=0.06)
+
+
+@pytest.mark.parametrize("op", ["RandomUniformLike", "RandomNormalLike", "Bernoulli", "Multinomial", "Dropout"])
+def test_a_seed_gives_a_sequence_that_starts_again_with_the_model(daemon, op):
+    feeds = {"x": np.full((40, 5), 0.5, np.float32)}
+    weights = {"ratio": np.float32(0.5), "training": True} if op == "Dropout" else {}
+    kind = int if op == "Dropout" else float
+    seeds = {"a": kind(0), "twin": kind(0), "other": kind(1), "free": None}
+    nodes = [helper.make_node(op, [*feeds, *weights], [name], seed=seed) for name, seed in seeds.items()]
+
+    def draws(*fetches):
+        daemon.upload("seeded", oracle.make_model(nodes, feeds, seeds, weights))
+        runs = [daemon.infer("seeded", feeds, names) for names in fetches]
+        daemon.call("DELETE", "/api/v1/models/seeded")
+        return [{name: value.tobytes() for name, value in outputs.items()} for outputs in runs]
+
+    before, after = draws([*seeds], [*seeds]), draws([*seeds], ["a"])
+    assert [run["a"] for run in before] == [run["twin"] for run in before] == [run["a"] for run in after]
+    assert len({run[name] for run in before for name in ("a", "other", "free")} | {after[0]["free"]}) == 7
+
+
+def test_either_of_tensorflows_seeds_makes_a_sequence(daemon):
+    seeds = {"outer": (7, 0), "own": (0, 7), "both": (7, 7), "free": (0, 0)}
+    nodes = [graphdef.constant("shape", [9], np.int32)]
+    for name, (seed, seed2) in seeds.items():
+        nodes.append(graphdef.node(name, "RandomUniform", "shape", dtype=np.float32, seed=seed, seed2=seed2))
+    loads = []
+    for _ in range(2):
+        daemon.upload("seeded", graphdef.graph(nodes))
+        loads.append([value.tobytes() for _ in range(2) for value in daemon.run("seeded", {}, [*seeds]).values()])
+        daemon.call("DELETE", "/api/v1/models/seeded")
+    assert [a == b for a, b in zip(*loads, strict=True)] == [True, True, True, False] * 2
+    assert len(set(loads[0])) == 8
 
 
 def test_dropout_scales_what_it_keeps_and_only_in_training(run_onnx):
