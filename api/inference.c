@@ -199,14 +199,9 @@ static void done(td_job *job) {
     td_reply_result(exchange, ok, &job->error);
 }
 
-static int by_value(const void *first, const void *second) {
-    size_t a = ((const td_feed *)first)->value->id, b = ((const td_feed *)second)->value->id;
-    return (a > b) - (a < b);
-}
-
 /* Requests that differ only in the order of their feeds then share a plan, and can share a batch. */
 static bool order_feeds(td_feed *feeds, size_t count, td_error *err) {
-    if (count > 1) qsort(feeds, count, sizeof *feeds, by_value);
+    if (count > 1) qsort(feeds, count, sizeof *feeds, td_value_order);
     for (size_t i = 1; i < count; i++)
         if (feeds[i].value == feeds[i - 1].value)
             return td_fail(err, TD_INVALID, "input '%s' is given twice",

@@ -30,9 +30,12 @@ static bool fit(prediction *p, const td_port *port, td_tensor *tensor, td_error 
     td_tensor fitted = *tensor;
     if (fitted.shape.rank > 0 && fitted.shape.rank + 1 == wanted->rank && wanted->dims[fitted.shape.rank] == 1)
         fitted.shape.dims[fitted.shape.rank++] = 1;
-    if (!td_shape_compatible(wanted, &fitted.shape))
-        return td_fail(err, TD_INVALID, "expected the shape %s, but got %s", TD_SHAPE_TEXT(wanted),
-                       TD_SHAPE_TEXT(&tensor->shape));
+    if (!td_shape_compatible(wanted, &fitted.shape)) {
+        td_error_set(err, TD_INVALID, "expected the shape %s, but got %s", TD_SHAPE_TEXT(wanted),
+                     TD_SHAPE_TEXT(&tensor->shape));
+        td_shape_suggest_batch(wanted, &tensor->shape, err);
+        return false;
+    }
     if (fitted.shape.rank != tensor->shape.rank) p->bare_rank = fitted.shape.rank;
     *tensor = fitted;
     if (p->by_rows) p->inference->rows = (size_t)tensor->shape.dims[0];

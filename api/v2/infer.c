@@ -40,9 +40,12 @@ static bool fit_shape(td_inference *inference, const td_config_port *port, td_sh
     if (port->reshape.rank == 0 && shape->rank == 0) return true;
     td_shape given = *shape;
     if (!td_shape_compatible(shape, &port->shape) ||
-        (port->reshape.rank != TD_UNKNOWN_RANK && !td_config_reshape(shape, &port->shape, &port->reshape)))
-        return td_fail(err, TD_INVALID, "expected the shape %s, but got %s", TD_SHAPE_TEXT(&port->shape),
-                       TD_SHAPE_TEXT(&given));
+        (port->reshape.rank != TD_UNKNOWN_RANK && !td_config_reshape(shape, &port->shape, &port->reshape))) {
+        td_error_set(err, TD_INVALID, "expected the shape %s, but got %s", TD_SHAPE_TEXT(&port->shape),
+                     TD_SHAPE_TEXT(&given));
+        td_shape_suggest_batch(&port->shape, &given, err);
+        return false;
+    }
 
     int64_t most = inference->version->config.max_batch_size;
     td_v2_request *request = inference->state;

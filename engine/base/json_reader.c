@@ -32,13 +32,6 @@ td_json td_json_open(td_slice text, td_arena *arena, td_error *err) {
 
 /* ---- Faults ---- */
 
-void td_json_locate(const td_json *json, const char *position, size_t *line, size_t *column) {
-    const char *line_start = json->start, *newline;
-    for (*line = 1; (newline = memchr(line_start, '\n', (size_t)(position - line_start))); ++*line)
-        line_start = newline + 1;
-    *column = (size_t)(position - line_start) + 1;
-}
-
 bool td_json_fail(td_json *json, const char *format, ...) {
     if (json->failed) return false;
     json->failed = true;
@@ -46,9 +39,10 @@ bool td_json_fail(td_json *json, const char *format, ...) {
     va_start(arguments, format);
     td_error_set_list(json->err, TD_INVALID, format, arguments);
     va_end(arguments);
-    size_t line, column;
-    td_json_locate(json, json->at, &line, &column);
-    td_error_append(json->err, " (line %zu, column %zu)", line, column);
+    size_t line = 1;
+    const char *line_start = json->start, *newline;
+    for (; (newline = memchr(line_start, '\n', (size_t)(json->at - line_start))); line++) line_start = newline + 1;
+    td_error_append(json->err, " (line %zu, column %zu)", line, (size_t)(json->at - line_start) + 1);
     return false;
 }
 

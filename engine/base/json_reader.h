@@ -72,5 +72,3 @@ bool td_json_adopt(td_json *json, const td_json *bookmark);
 bool td_json_fail(td_json *json, const char *format, ...) TD_PRINTF(2, 3);
 bool td_json_expected(td_json *json, const char *what);
 bool td_json_fail_memory(td_json *json);
-/* Counts from 1, in time linear in the position: keep the position, and ask only when there is an error to show. */
-void td_json_locate(const td_json *json, const char *position, size_t *line, size_t *column);

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <time.h>
 
-const char *const td_log_level_names[TD_LOG_LEVEL_COUNT] = {"debug", "info", "warning", "error"};
+static const char *const level_names[] = {"debug", "info", "warning", "error"};
 
 static td_log_level least_level = TD_LOG_WARNING;
 static bool as_json;
@@ -46,7 +46,7 @@ void td_log_fields(td_log_level level, const char *const *fields) {
     td_buffer line = {0};
     td_buffer_text(&line, as_json ? "{" : "");
     put_field(&line, "time", stamp);
-    put_field(&line, "level", td_log_level_names[level]);
+    put_field(&line, "level", level_names[level]);
     for (; fields[0]; fields += 2)
         if (fields[1]) put_field(&line, fields[0], fields[1]);
     td_buffer_text(&line, as_json ? "}\n" : "\n");

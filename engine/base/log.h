@@ -9,8 +9,6 @@
 
 typedef enum { TD_LOG_DEBUG, TD_LOG_INFO, TD_LOG_WARNING, TD_LOG_ERROR, TD_LOG_LEVEL_COUNT } td_log_level;
 
-extern const char *const td_log_level_names[TD_LOG_LEVEL_COUNT];
-
 /* Call before starting threads. Until then, warnings and errors are written as key=value pairs. */
 void td_log_configure(td_log_level least, bool json);
 bool td_log_enabled(td_log_level level);

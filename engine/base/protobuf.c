@@ -90,12 +90,6 @@ float td_proto_float(const td_proto_field *field) {
     return value;
 }
 
-double td_proto_double(const td_proto_field *field) {
-    double value = 0;
-    if (require(field, field->wire == TD_WIRE_FIXED64)) memcpy(&value, &field->bits, sizeof value);
-    return value;
-}
-
 td_slice td_proto_bytes(const td_proto_field *field) {
     return require(field, field->wire == TD_WIRE_BYTES) ? field->bytes : (td_slice){0};
 }

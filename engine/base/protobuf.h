@@ -42,7 +42,6 @@ bool td_proto_next_number(td_proto_field *item);
 /* Any integer, enum or bool but the zigzag and fixed ones. Negative int32s come out right. */
 int64_t td_proto_int(const td_proto_field *field);
 float td_proto_float(const td_proto_field *field);
-double td_proto_double(const td_proto_field *field);
 td_slice td_proto_bytes(const td_proto_field *field);
 
 /* The last occurrence of a field; empty with NULL data, or 0, if there is none. */

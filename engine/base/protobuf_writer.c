@@ -28,11 +28,6 @@ void td_proto_put_float(td_buffer *out, uint32_t number, float value) {
     td_buffer_append(out, &value, sizeof value);
 }
 
-void td_proto_put_double(td_buffer *out, uint32_t number, double value) {
-    put_tag(out, number, TD_WIRE_FIXED64);
-    td_buffer_append(out, &value, sizeof value);
-}
-
 void td_proto_put_bytes(td_buffer *out, uint32_t number, td_slice bytes) {
     put_tag(out, number, TD_WIRE_BYTES);
     put_varint(out, bytes.size);

@@ -13,7 +13,6 @@
 
 void td_proto_put_int(td_buffer *out, uint32_t number, int64_t value);
 void td_proto_put_float(td_buffer *out, uint32_t number, float value);
-void td_proto_put_double(td_buffer *out, uint32_t number, double value);
 void td_proto_put_bytes(td_buffer *out, uint32_t number, td_slice bytes);
 
 /* What is written between these is one nested message or string. Ending moves it up to make room for its length. */

@@ -158,11 +158,6 @@ static bool stack_inputs(batch *b) {
     return true;
 }
 
-static int by_slot(const void *first, const void *second) {
-    size_t a = ((const td_override *)first)->slot, b = ((const td_override *)second)->slot;
-    return (a > b) - (a < b);
-}
-
 static bool describe_whole(batch *b) {
     const td_run *first = b->runs;
     td_override *overrides = TD_ARENA_NEW(&b->arena, td_override, first->override_count + b->plan->open_reads.count);
@@ -182,7 +177,7 @@ static bool describe_whole(batch *b) {
     /* A variable that is read twice is here twice, with equal values. */
     for (size_t i = b->plan->graph->inputs.count; i < b->input_count; i++)
         overrides[b->whole.override_count++] = (td_override){variable_of_input(b->plan, i)->slot, b->inputs[i]};
-    qsort(overrides, b->whole.override_count, sizeof *overrides, by_slot);
+    td_overrides_sort(overrides, b->whole.override_count);
     return true;
 }
 

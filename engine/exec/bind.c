@@ -46,8 +46,7 @@ static void note_use(td_slot *slot, size_t step) {
 }
 
 static bool is_unpassed_capture(const td_node *node, int input) {
-    int first_capture = node->op->role == TD_ROLE_WHILE ? 1 + node->output_count : 1;
-    return node->subgraphs[0] && input >= first_capture && node->in[input]->invariant;
+    return input >= td_node_first_capture(node) && node->in[input]->invariant;
 }
 
 static bool gather_inputs(binder *b, td_draft_step *step) {
@@ -78,8 +77,7 @@ static bool has_usable_shape(const td_tensor *tensor, size_t *bytes) {
            td_checked_bytes(tensor->dtype, &tensor->shape, bytes, &ignored);
 }
 
-/* The step takes the plain path. Later ones can still be laid out where its outputs' shapes are known some other way.
- */
+/* The step takes the plain path. Later ones can still be laid out, if its outputs' shapes are known otherwise. */
 static bool add_plain_step(binder *b, td_draft_step *step, bool shaped) {
     const td_node *node = step->node;
     size_t bytes;
@@ -109,7 +107,7 @@ static bool compute_now(binder *b, td_draft_step *step, const td_tensor *const *
     td_error ignored; /* The run meets the same failure, and reports it. */
     td_context context = {.memory_limit = MOST_CONSTANT_BYTES};
     known = td_node_evaluate(node, in, results, 0, &context, &ignored);
-    td_arena_free(&context.text);
+    td_context_end(&context);
     for (int i = 0; known && i < node->output_count; i++) {
         step->tensors[i] = results[i];
         step->out[i].kind = TD_SLOT_KNOWN;
@@ -133,6 +131,7 @@ static bool bind_computation(binder *b, td_draft_step *step) {
     td_error ignored; /* Likewise. */
     td_infer c = {.state = step->state, .threads = b->threads};
     bool shaped = td_node_shape(node, in, step->tensors, &c, &ignored), whole = shaped && !c.lacked_data;
+    b->draft->binding->clashes |= !shaped;
     size_t total = 0, bytes = 0;
     for (int i = 0; whole && i < node->output_count; i++, total += bytes)
         whole = has_usable_shape(&step->tensors[i], &bytes);
@@ -248,9 +247,7 @@ static bool check_symbols(const td_shape *declared, const td_shape *given, td_ma
         if (!td_dim_is_symbol(declared->dims[axis])) continue;
         const int64_t *first = td_map_get(sizes, TD_KEY_OF(declared->dims[axis]));
         if (first && *first != given->dims[axis])
-            return td_fail(err, TD_INVALID,
-                           "axis %d of shape %s is a named dimension that is %" PRId64 " elsewhere in this request",
-                           axis, TD_SHAPE_TEXT(given), *first);
+            return td_fail(err, TD_INVALID, "axis %d of shape %s must be %" PRId64, axis, TD_SHAPE_TEXT(given), *first);
         if (!first && !td_map_put(sizes, TD_KEY_OF(declared->dims[axis]), (void *)&given->dims[axis]))
             return td_fail_memory(err);
     }
@@ -263,6 +260,7 @@ static bool check_inputs(const td_graph *graph, const td_tensor *const *inputs, 
     for (size_t i = 0; ok && i < graph->inputs.count - graph->captures.count; i++) {
         const td_tensor *type = &graph->inputs.items[i]->type;
         ok = td_type_check(type, inputs[i], err) && check_symbols(&type->shape, &inputs[i]->shape, &sizes, err);
+        if (!ok && !graph->parent) td_shape_suggest_batch(&type->shape, &inputs[i]->shape, err);
         if (!ok) name_input(graph, i, err);
     }
     td_map_free(&sizes);

@@ -63,6 +63,7 @@ typedef struct {
     TD_VECTOR(td_storage *) constants;
     size_t constant_bytes, bytes;
     bool bounded; /* the work does not depend on the inputs' elements */
+    bool clashes; /* some step's shape rule refuses these shapes */
 
     /* The runner's own. */
     td_link link;

@@ -5,8 +5,8 @@
 
 static bool comes_after_effect(const td_node *node) {
     bool after = false;
-    for (int i = 0; i < node->input_count; i++) after |= node->in[i] && node->in[i]->after_effect;
-    for (int i = 0; i < node->after_count; i++) after |= node->after[i]->after_effect;
+    for (int i = 0; i < td_node_source_count(node); i++)
+        after |= td_node_source(node, i) && td_node_source(node, i)->after_effect;
     return after;
 }
 

@@ -23,11 +23,7 @@ typedef struct {
     bool *dead; /* by value id: it lies behind a Switch that is known to go the other way */
 } cut;
 
-static bool is_needed(const cut *c, const td_node *node) {
-    for (const td_value *out = node->out; out < node->out + node->output_count; out++)
-        if (c->needed[out->id] && !c->map[out->id]) return true;
-    return false;
-}
+static bool is_needed(const cut *c, const td_node *node) { return td_node_is_needed(node, c->needed, c->map); }
 
 static void note_variables(cut *c, const td_node *node) {
     if (node->op->role == TD_ROLE_ASSIGN) c->reads[node->variable->slot] = TD_READ_CHANGING;
@@ -39,14 +35,9 @@ static void note_variables(cut *c, const td_node *node) {
 
 static void spread_need(cut *c) {
     const td_graph *source = c->model->graph;
-    for (size_t i = source->nodes.count; i-- > 0;) {
-        const td_node *node = source->nodes.items[i];
-        if (!is_needed(c, node)) continue;
-        note_variables(c, node);
-        for (int k = 0; k < node->input_count; k++)
-            if (node->in[k]) c->needed[node->in[k]->id] = true;
-        for (int k = 0; k < node->after_count; k++) c->needed[node->after[k]->id] = true;
-    }
+    td_graph_spread_need(source, c->needed, c->map);
+    for (size_t i = 0; i < source->nodes.count; i++)
+        if (is_needed(c, source->nodes.items[i])) note_variables(c, source->nodes.items[i]);
 }
 
 static bool join_state_updates(cut *c) {
@@ -71,17 +62,17 @@ static void add_feeds(cut *c, td_values feeds) {
 }
 
 static void check_inputs(cut *c) {
-    td_error missing = {TD_OK};
+    td_error list = {TD_OK};
+    size_t missing = 0;
     const td_value_list *inputs = &c->model->graph->inputs;
     for (size_t i = 0; i < inputs->count; i++) {
         const td_value *input = inputs->items[i];
         if (input->node->op->role != TD_ROLE_INPUT || !is_needed(c, input->node)) continue;
-        td_error_append(&missing, "%s '%s' (%s %s)", missing.code ? "," : "the request lacks the input",
-                        input->name ? input->name : "", td_dtype_name(input->type.dtype),
-                        TD_SHAPE_TEXT(&input->type.shape));
-        missing.code = TD_INVALID;
+        td_error_append(&list, "%s '%s' (%s %s)", missing++ ? "," : "", input->name ? input->name : "",
+                        td_dtype_name(input->type.dtype), TD_SHAPE_TEXT(&input->type.shape));
     }
-    if (missing.code) td_graph_fail_with(c->graph, &missing);
+    if (missing)
+        td_graph_fail(c->graph, TD_INVALID, "the request lacks the input%s%s", missing > 1 ? "s" : "", list.message);
 }
 
 static void classify_reads(cut *c, const td_query *query, const td_cut_options *options) {

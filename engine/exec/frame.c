@@ -153,6 +153,7 @@ bool td_frame_run(td_execution *execution, td_binding *binding, const td_tensor 
         release(execution, binding->leftovers, binding->leftover_count);
     else
         release(execution, binding->owned.items, binding->owned.count);
+    execution->clashed |= !ok && binding->clashes;
     execution->context.memory_used -= binding->frame_bytes;
     execution->depth--;
     binding->running = false;

@@ -22,6 +22,8 @@ static bool own(layout *l, td_slot *slot, td_owned *owned) {
     slot->kind = TD_SLOT_OWNED;
     slot->owned = owned;
     owned->tensor = slot->tensor;
+    /* A view is not charged for its storage, so what a result is a view of stays, and counts, to the end. */
+    if (slot->buffer_last_use == SIZE_MAX) slot->last_use = SIZE_MAX;
     return TD_PUSH(&l->binding->owned, owned) && (slot->last_use != SIZE_MAX || TD_PUSH(&l->leftovers, owned));
 }
 

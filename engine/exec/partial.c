@@ -1,13 +1,12 @@
 #include "engine/exec/partial.h"
 
-static int by_value(const void *first, const void *second) {
-    size_t a = ((const td_done_value *)first)->value->id, b = ((const td_done_value *)second)->value->id;
-    return (a > b) - (a < b);
-}
+#include "engine/graph/copy.h"
+#include "engine/ops/sequence/sequence.h"
 
 static td_done_value *find(const td_partial *partial, const td_value *value) {
     td_done_value key = {(td_value *)value};
-    return partial->done.count ? bsearch(&key, partial->done.items, partial->done.count, sizeof key, by_value) : NULL;
+    return partial->done.count ? bsearch(&key, partial->done.items, partial->done.count, sizeof key, td_value_order)
+                               : NULL;
 }
 
 /* Closes the gaps that released tensors have left, and restores the order. */
@@ -15,7 +14,7 @@ static void tidy(td_partial *partial) {
     size_t kept = 0;
     for (size_t i = 0; i < partial->done.count; i++)
         if (partial->done.items[i].tensor.dtype) partial->done.items[kept++] = partial->done.items[i];
-    if ((partial->done.count = kept)) qsort(partial->done.items, kept, sizeof *partial->done.items, by_value);
+    if ((partial->done.count = kept)) qsort(partial->done.items, kept, sizeof *partial->done.items, td_value_order);
 }
 
 void td_partial_reset(td_partial *partial) {
@@ -28,12 +27,14 @@ void td_partial_free(td_partial *partial) {
     TD_VECTOR_FREE(&partial->fetches);
 }
 
+size_t td_partial_cost(const td_tensor *tensor) {
+    if (!tensor->storage) return 0;
+    return tensor->dtype == TD_SEQUENCE ? td_sequence_bytes(td_sequence_of(tensor)) : tensor->storage->capacity;
+}
+
 size_t td_partial_bytes(const td_partial *partial) {
     size_t bytes = partial->done.capacity * sizeof *partial->done.items;
-    for (size_t i = 0; i < partial->done.count; i++) {
-        const td_storage *storage = partial->done.items[i].tensor.storage;
-        bytes += storage ? storage->capacity : 0;
-    }
+    for (size_t i = 0; i < partial->done.count; i++) bytes += td_partial_cost(&partial->done.items[i].tensor);
     return bytes;
 }
 
@@ -64,19 +65,6 @@ void td_partial_keep(td_partial *partial, td_values fetches, const td_tensor *re
     add(partial, fetches, results, false);
 }
 
-/* A node's inputs, and then its control dependencies. NULL for an absent input. */
-static td_value *source_of(const td_node *node, int index) {
-    return index < node->input_count ? node->in[index] : node->after[index - node->input_count];
-}
-
-static int source_count(const td_node *node) { return node->input_count + node->after_count; }
-
-static bool has_marked_output(const td_node *node, const bool *marks) {
-    for (int i = 0; i < node->output_count; i++)
-        if (marks[node->out[i].id]) return true;
-    return false;
-}
-
 /* A flag for each value of the model, set for `values`. */
 static bool *new_marks(const td_partial *partial, td_values values, td_arena *arena, td_error *err) {
     bool *marks = TD_ARENA_NEW(arena, bool, td_graph_value_count(partial->model->graph));
@@ -85,14 +73,18 @@ static bool *new_marks(const td_partial *partial, td_values values, td_arena *ar
     return marks;
 }
 
-/* Adds what the marked values need. With `stop`, values that are done there are neither marked nor passed. */
-static void mark_needs(const td_graph *graph, bool *marks, const td_partial *stop) {
-    for (size_t i = 0; stop && i < stop->done.count; i++) marks[stop->done.items[i].value->id] = false;
-    for (size_t i = graph->nodes.count; i-- > 0;) {
-        const td_node *node = graph->nodes.items[i];
-        for (int k = has_marked_output(node, marks) ? source_count(node) : 0; k-- > 0;)
-            if (source_of(node, k) && !(stop && find(stop, source_of(node, k)))) marks[source_of(node, k)->id] = true;
-    }
+/* Marks `wanted` and all that must be computed for it: what is not done, back to what is. */
+static bool *find_missing(const td_partial *partial, td_values wanted, td_arena *arena, td_error *err) {
+    const td_graph *graph = partial->model->graph;
+    bool *missing = new_marks(partial, wanted, arena, err);
+    td_value **done = TD_ARENA_NEW(arena, td_value *, td_graph_value_count(graph));
+    if (!done) td_fail_memory(err);
+    if (!done || !missing) return NULL;
+    for (size_t i = 0; i < partial->done.count; i++)
+        done[partial->done.items[i].value->id] = partial->done.items[i].value;
+    td_graph_spread_need(graph, missing, done);
+    for (size_t i = 0; i < partial->done.count; i++) missing[partial->done.items[i].value->id] = false;
+    return missing;
 }
 
 bool td_partial_order(const td_partial *partial, td_arena *arena, td_values *order, td_error *err) {
@@ -100,7 +92,7 @@ bool td_partial_order(const td_partial *partial, td_arena *arena, td_values *ord
     bool *needed = new_marks(partial, TD_VALUES_OF(partial->fetches), arena, err);
     td_value **named = TD_ARENA_NEW(arena, td_value *, graph->nodes.count);
     if (!needed || !named) return td_fail_memory(err);
-    mark_needs(graph, needed, NULL);
+    td_graph_spread_need(graph, needed, NULL);
     *order = (td_values){named};
     for (size_t i = 0; i < graph->nodes.count; i++) {
         td_node *node = graph->nodes.items[i];
@@ -111,18 +103,43 @@ bool td_partial_order(const td_partial *partial, td_arena *arena, td_values *ord
     return true;
 }
 
-static void forget_marked(td_partial *partial, bool *stale) {
+/* A TensorArray is one object behind all its values, so none of them is still what it was. Whether it marked any. */
+static bool mark_array(const td_partial *partial, const td_value *value, bool *stale) {
+    const td_tensor *used = value && !stale[value->id] ? td_partial_get(partial, value) : NULL;
+    if (!used || used->dtype != TD_SEQUENCE || !td_sequence_of(used)->rules.is_array) return false;
+    for (size_t i = 0; i < partial->done.count; i++)
+        stale[partial->done.items[i].value->id] |= partial->done.items[i].tensor.storage == used->storage;
+    return true;
+}
+
+/* Marks what follows from the stale values. With `replaces`, nodes whose results are not kept may have run too.
+ * True if it marked an array, which earlier nodes may follow from. */
+static bool spread_staleness(const td_partial *partial, bool replaces, bool *stale) {
     const td_graph *graph = partial->model->graph;
+    bool again = false;
     for (size_t i = 0; i < graph->nodes.count; i++) {
         const td_node *node = graph->nodes.items[i];
-        bool follows = false;
-        for (int k = 0; k < source_count(node); k++) follows |= source_of(node, k) && stale[source_of(node, k)->id];
+        bool follows = false, ran = replaces;
+        for (int k = 0; k < td_node_source_count(node); k++)
+            follows |= td_node_source(node, k) && stale[td_node_source(node, k)->id];
+        if (!follows) continue;
         for (td_value *out = node->out; out < node->out + node->output_count; out++) {
-            td_done_value *done = find(partial, out);
-            stale[out->id] |= follows && !(done && done->fed);
-            if (done && stale[out->id]) td_tensor_release(&done->tensor);
+            const td_done_value *done = find(partial, out);
+            stale[out->id] |= !(done && done->fed);
+            ran |= done && !done->fed;
         }
+        for (int k = 0; ran && k < node->input_count; k++) again |= mark_array(partial, node->in[k], stale);
     }
+    return again;
+}
+
+static void forget_stale(td_partial *partial, bool *stale) {
+    bool replaces = false;
+    for (size_t i = 0; i < partial->done.count; i++) replaces |= stale[partial->done.items[i].value->id];
+    while (spread_staleness(partial, replaces, stale)) {
+    }
+    for (size_t i = 0; i < partial->done.count; i++)
+        if (stale[partial->done.items[i].value->id]) td_tensor_release(&partial->done.items[i].tensor);
     tidy(partial);
 }
 
@@ -138,7 +155,7 @@ bool td_partial_feed(td_partial *partial, td_values values, const td_tensor *ten
         stale[value->id] = true;
     }
     if (ok) {
-        forget_marked(partial, stale);
+        forget_stale(partial, stale);
         add(partial, values, tensors, true);
     }
     td_arena_free(&arena);
@@ -181,11 +198,10 @@ static bool mark_reads_before_effects(const td_partial *partial, bool *needed, t
     const td_graph *graph = partial->model->graph;
     bool assigns = false;
     for (size_t i = 0; i < graph->nodes.count; i++)
-        assigns |= graph->nodes.items[i]->out->after_effect && has_marked_output(graph->nodes.items[i], needed);
+        assigns |= graph->nodes.items[i]->out->after_effect && td_node_is_needed(graph->nodes.items[i], needed, NULL);
     if (!assigns) return true;
-    bool *to_come = new_marks(partial, TD_VALUES_OF(partial->fetches), arena, err);
+    bool *to_come = find_missing(partial, TD_VALUES_OF(partial->fetches), arena, err);
     if (!to_come) return false;
-    mark_needs(graph, to_come, partial);
     for (size_t i = 0; i < graph->nodes.count; i++) {
         const td_node *node = graph->nodes.items[i];
         if (reads_changing_variable(node) && !node->after_count && !node->reads_latest)
@@ -197,10 +213,9 @@ static bool mark_reads_before_effects(const td_partial *partial, bool *needed, t
 bool td_partial_query(const td_partial *partial, td_values wanted, bool single_step, td_arena *arena, td_query *query,
                       td_error *err) {
     const td_graph *graph = partial->model->graph;
-    bool *asked = new_marks(partial, wanted, arena, err), *needed = new_marks(partial, wanted, arena, err);
+    bool *asked = new_marks(partial, wanted, arena, err), *needed = find_missing(partial, wanted, arena, err);
     td_value **values = TD_ARENA_NEW(arena, td_value *, td_graph_value_count(graph));
     if (!asked || !needed || !values) return td_fail_memory(err);
-    mark_needs(graph, needed, partial);
     if (single_step && !check_precursors(partial, wanted.items[0], needed, err)) return false;
     if (!mark_reads_before_effects(partial, needed, arena, err)) return false;
 
@@ -208,7 +223,7 @@ bool td_partial_query(const td_partial *partial, td_values wanted, bool single_s
     for (size_t i = 0; i < fed; i++) values[i] = partial->done.items[i].value;
     for (size_t i = 0; i < graph->nodes.count; i++) {
         td_node *node = graph->nodes.items[i];
-        for (int k = 0, outputs = has_marked_output(node, needed) ? node->output_count : 0; k < outputs; k++) {
+        for (int k = 0, outputs = td_node_is_needed(node, needed, NULL) ? node->output_count : 0; k < outputs; k++) {
             td_value *out = &node->out[k];
             if (!find(partial, out) && (asked[out->id] || is_worth_keeping(out))) values[count++] = out;
         }

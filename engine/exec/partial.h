@@ -23,6 +23,8 @@ void td_partial_free(td_partial *partial);
 /* Forgets every value. */
 void td_partial_reset(td_partial *partial);
 size_t td_partial_bytes(const td_partial *partial);
+/* What keeping a tensor adds to that. */
+size_t td_partial_cost(const td_tensor *tensor);
 
 /* The first named output of each node that the fetches need, in an order in which they can be computed. */
 bool td_partial_order(const td_partial *partial, td_arena *arena, td_values *order, td_error *err);
@@ -30,7 +32,8 @@ bool td_partial_order(const td_partial *partial, td_arena *arena, td_values *ord
 /* NULL unless it is done. Borrowed until the next change. */
 const td_tensor *td_partial_get(const td_partial *partial, const td_value *value);
 void td_partial_remove(td_partial *partial, const td_value *value);
-/* Sets values, and forgets all that was computed from them. It shares the tensors. On failure nothing changes. */
+/* Sets values, and forgets all that was computed from them, with any TensorArray that computing it changed. It shares
+ * the tensors. On failure nothing changes. */
 bool td_partial_feed(td_partial *partial, td_values values, const td_tensor *tensors, td_error *err);
 
 /* The run that makes `wanted` done: its query, to be fed with the tensors of `done`. It has no fetches if there is

@@ -1,15 +1,11 @@
 #include "engine/exec/run.h"
 
+#include "engine/exec/explain.h"
 #include "engine/exec/runner.h"
 
 enum { FEW_FEEDS = 32 };
 /* A runner keeps its memory for the next run, but not after one so large that fresh pages cost little beside it. */
 enum { LARGEST_KEPT_MEMORY = 256 << 20 };
-
-void td_overrides_free(td_override *overrides, size_t count) {
-    for (size_t i = 0; i < count; i++) td_tensor_release(&overrides[i].value);
-    free(overrides);
-}
 
 /* Steps are laid out for the variables' declared shapes, so no value may differ from them. */
 static bool check_overrides(const td_plan *plan, const td_run *run, td_error *err) {
@@ -52,36 +48,19 @@ bool td_plan_run(const td_plan *plan, td_runner *runner, td_run *run, td_error *
     const td_tensor *few[FEW_FEEDS], **feeds = feed_count <= FEW_FEEDS ? few : calloc(feed_count, sizeof *feeds);
     for (size_t i = 0; feeds && i < feed_count; i++) feeds[i] = td_run_input(plan, run, i);
 
-    td_execution execution = {td_runner_context(runner), plan, runner, run};
-    if (run->seed) execution.context.random = (td_random){run->seed};
-    execution.context.deadline = run->deadline;
-    execution.context.cancelled = run->cancelled;
-    execution.context.memory_limit = run->memory_limit ? run->memory_limit : TD_DEFAULT_RUN_MEMORY;
-    td_claim claim = {run->budget};
-    if (run->budget) execution.context.claim = &claim;
+    td_claim claim;
+    td_execution execution = {td_run_context(runner, run, &claim), plan, runner, run};
     bool ok = feeds ? execute(&execution, run, feeds, err) : td_fail_memory(err);
-    td_arena_free(&execution.context.text);
     if (execution.most_memory > LARGEST_KEPT_MEMORY) td_runner_trim(runner);
-    if (claim.bytes) claim.budget->claimed -= claim.bytes;
+    td_context_end(&execution.context);
     if (feeds != few) free(feeds);
 
     run->working_bytes = execution.most_memory;
     run->writes = ok ? execution.writes.items : NULL;
     run->write_count = ok ? execution.writes.count : 0;
     if (ok) return true;
+    if (err->code == TD_INVALID) td_explain_failure(plan, run->feeds, execution.clashed, err);
     td_overrides_free(execution.writes.items, execution.writes.count);
     td_tensors_release(run->results, result_count);
     return false;
-}
-
-bool td_model_run(td_model *model, const td_query *query, const td_tensor *feeds, td_tensor *results, td_error *err) {
-    td_runner *runner = td_runner_new(NULL);
-    if (!runner) return td_fail_memory(err);
-    td_plan *plan = td_plan_get(model, query, NULL, 0, err);
-    td_run run = {.feeds = feeds, .results = results};
-    bool ok = plan && td_plan_run(plan, runner, &run, err);
-    td_overrides_free(run.writes, run.write_count);
-    td_plan_release(plan);
-    td_runner_free(runner);
-    return ok;
 }

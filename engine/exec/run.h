@@ -22,8 +22,7 @@ typedef struct {
     uint64_t seed;                /* for random ops; 0 for a fresh one */
     size_t memory_limit;          /* bytes; 0 for TD_DEFAULT_RUN_MEMORY */
     td_budget *budget;            /* shared with other runs; may be NULL */
-    /* Optional: called after each step with the time that it took. A step with subgraphs reports their steps instead.
-     */
+    /* Optional: called after each step with its time. A step with subgraphs reports their steps instead. */
     void (*observe)(void *observer, const td_node *node, uint64_t nanoseconds);
     void *observer;
 
@@ -42,7 +41,6 @@ typedef struct {
 
 /* On failure there are no results and no writes. */
 bool td_plan_run(const td_plan *plan, td_runner *runner, td_run *run, td_error *err);
-void td_overrides_free(td_override *overrides, size_t count);
 
-/* Plans and runs a query with the model's own values on this thread, and drops its writes: for tools and tests. */
-bool td_model_run(td_model *model, const td_query *query, const td_tensor *feeds, td_tensor *results, td_error *err);
+/* A context with the runner's team, and the run's limits and seed. `claim` must last until td_context_end. */
+td_context td_run_context(td_runner *runner, const td_run *run, td_claim *claim);

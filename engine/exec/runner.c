@@ -65,8 +65,14 @@ void td_runner_free(td_runner *runner) {
     free(runner);
 }
 
-td_context td_runner_context(td_runner *runner) {
-    return (td_context){.team = runner->team, .random = {td_random_next(&runner->seeds)}};
+td_context td_run_context(td_runner *runner, const td_run *run, td_claim *claim) {
+    *claim = (td_claim){run->budget};
+    return (td_context){.team = runner->team,
+                        .deadline = run->deadline,
+                        .cancelled = run->cancelled,
+                        .memory_limit = run->memory_limit ? run->memory_limit : TD_DEFAULT_RUN_MEMORY,
+                        .random = {run->seed ? run->seed : td_random_next(&runner->seeds)},
+                        .claim = run->budget ? claim : NULL};
 }
 
 static bool write_key(td_runner *runner, const td_plan *plan, const td_graph *graph, const td_tensor *const *inputs,

@@ -15,12 +15,11 @@ typedef struct {
     size_t most_memory;
     size_t depth;    /* of frames */
     unsigned effort; /* since the last look at the clock */
+    bool clashed;    /* it failed in a binding that `clashes` */
 } td_execution;
 
 /* Has every runner drop its bindings before it next makes one. Any thread may call it. */
 void td_runners_note_model_gone(void);
-/* A context with the runner's team and a fresh seed. */
-td_context td_runner_context(td_runner *runner);
 /* The binding for these inputs. It lasts until the next call, and for as long as it is marked `running`. */
 td_binding *td_runner_bind(td_runner *runner, const td_plan *plan, const td_graph *graph,
                            const td_tensor *const *inputs, td_error *err);

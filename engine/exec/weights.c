@@ -27,18 +27,6 @@ struct td_weights {
     size_t count;
 };
 
-const td_override *td_overrides_find(const td_override *overrides, size_t count, size_t slot) {
-    for (size_t low = 0, high = count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (overrides[middle].slot == slot) return &overrides[middle];
-        if (overrides[middle].slot < slot)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return NULL;
-}
-
 static void put_in_table(td_weights *weights, const td_value *value) {
     if (!value || !value->invariant || value->type.data) return;
     term *used = &weights->terms.items[weights->term_of[value->id]];
@@ -67,10 +55,7 @@ static bool collect(td_weights *weights, const td_graph *graph) {
             continue;
         }
         /* A subgraph reaches its invariant captures by itself, if it needs them at all. */
-        int passed = node->op->role == TD_ROLE_IF      ? 1
-                     : node->op->role == TD_ROLE_WHILE ? 1 + node->output_count
-                                                       : node->input_count;
-        for (int k = 0; k < passed; k++) put_in_table(weights, node->in[k]);
+        for (int k = 0; k < td_node_first_capture(node); k++) put_in_table(weights, node->in[k]);
         for (size_t k = 0; k < TD_COUNT_OF(node->subgraphs) && node->subgraphs[k]; k++)
             if (!collect(weights, node->subgraphs[k])) return false;
     }
@@ -207,7 +192,7 @@ td_weights *td_weights_new(td_weight_cache *cache, const td_model *model, const 
               td_fail_memory(err);
     td_context context = {.deadline = uv_hrtime() + DERIVING_TIME_NS, .memory_limit = TD_DEFAULT_RUN_MEMORY};
     ok = ok && derive(&(derivation){weights, .first = true, .table = weights->table, .context = &context}, err);
-    td_arena_free(&context.text);
+    td_context_end(&context);
     if (ok) return weights;
     td_weights_free(weights);
     return NULL;

@@ -34,6 +34,3 @@ void td_weights_shelve_sources(const td_weights *weights);
 td_tensor *td_weights_table(const td_weights *weights, const td_override *overrides, size_t count, td_context *context,
                             td_error *err);
 void td_weights_free_table(const td_weights *weights, td_tensor *table);
-
-/* The entry for a variable in a sorted list, or NULL. */
-const td_override *td_overrides_find(const td_override *overrides, size_t count, size_t slot);

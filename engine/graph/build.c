@@ -97,9 +97,8 @@ bool td_node_build(td_graph *graph, const td_op *op, td_values inputs, td_attrs 
 static void expand(td_graph *graph, const td_op *op, td_values inputs, td_attrs attrs, int count, td_value **outputs) {
     size_t first_new = td_graph_value_count(graph);
     td_node shape_only = {.op = op, .input_count = (int)inputs.count};
-    td_value **in = TD_ARENA_NEW(td_graph_arena(graph), td_value *, td_node_input_room(&shape_only));
+    td_value **in = td_value_array(graph, td_node_input_room(&shape_only));
     td_expansion e = {graph, op, .input_count = (int)inputs.count, .output_count = count, .in = in, .out = outputs};
-    if (!in) td_graph_fail_memory(graph);
     if (!in || !td_attrs_bind(graph, op, attrs, &e.attrs, &e.given)) return;
     for (size_t i = 0; i < inputs.count; i++) in[i] = inputs.items[i];
 
@@ -116,8 +115,8 @@ static void expand(td_graph *graph, const td_op *op, td_values inputs, td_attrs 
 
 static bool emit_in_float32(td_graph *graph, const td_op *op, td_values inputs, td_attrs attrs, td_dtype half,
                             int count, td_value **outputs) {
-    td_value **widened = TD_ARENA_NEW(td_graph_arena(graph), td_value *, inputs.count);
-    if (!widened) return td_graph_fail_memory(graph);
+    td_value **widened = td_value_array(graph, inputs.count);
+    if (!widened) return false;
     for (size_t i = 0; i < inputs.count; i++)
         widened[i] =
             td_signature_letter(op->inputs, i) == 'T' ? td_cast(graph, inputs.items[i], TD_FLOAT32) : inputs.items[i];

@@ -23,15 +23,12 @@ static td_value *read_variable(td_graph *graph, td_variable *variable, bool late
 td_value *td_read(td_graph *graph, td_variable *variable) { return read_variable(graph, variable, false); }
 td_value *td_read_latest(td_graph *graph, td_variable *variable) { return read_variable(graph, variable, true); }
 
-static bool types_agree(const td_tensor *a, const td_tensor *b) {
-    return a->dtype == b->dtype && (a->dtype == TD_SEQUENCE || td_shape_compatible(&a->shape, &b->shape));
-}
-
 td_value *td_assign(td_graph *graph, td_variable *variable, td_value *value) {
     if (!td_graph_ok(graph, NULL)) return NULL;
     if (variable->kind == TD_WEIGHT)
         return td_graph_fail(graph, TD_INVALID, "'%s' is a weight, which the graph cannot assign", variable->name);
-    if (!types_agree(&variable->type, &value->type) || value->type.dtype == TD_SEQUENCE)
+    if (variable->type.dtype != value->type.dtype || value->type.dtype == TD_SEQUENCE ||
+        !td_shape_compatible(&variable->type.shape, &value->type.shape))
         return td_graph_fail(graph, TD_INVALID, "variable '%s' is %s %s, and cannot be assigned %s %s", variable->name,
                              td_dtype_name(variable->type.dtype), TD_SHAPE_TEXT(&variable->type.shape),
                              td_dtype_name(value->type.dtype), TD_SHAPE_TEXT(&value->type.shape));
@@ -59,19 +56,15 @@ static td_node *new_control_node(td_graph *graph, const char *op, td_value *cond
         return NULL;
     }
     size_t count = 1 + first.count + second.count;
-    td_value **inputs = TD_ARENA_NEW(td_graph_arena(graph), td_value *, count);
-    if (!inputs) {
-        td_graph_fail_memory(graph);
-        return NULL;
-    }
+    td_value **inputs = td_value_array(graph, count);
+    if (!inputs) return NULL;
     for (size_t i = 0; i < count; i++)
         inputs[i] = i == 0 ? condition : i <= first.count ? first.items[i - 1] : second.items[i - 1 - first.count];
     return new_node(graph, op, (td_values){inputs, count}, output_count);
 }
 
 static td_tensor either_type(const td_tensor *a, const td_tensor *b) {
-    return (td_tensor){a->dtype, td_shape_either(&a->shape, &b->shape),
-                       .element = a->element ? a->element : b->element};
+    return (td_tensor){a->dtype, td_shape_either(&a->shape, &b->shape), .element = a->element};
 }
 
 bool td_if(td_graph *graph, td_value *condition, td_graph *then_branch, td_graph *else_branch, td_value **outputs) {
@@ -87,9 +80,9 @@ bool td_if(td_graph *graph, td_value *condition, td_graph *then_branch, td_graph
     node->subgraphs[1] = else_branch;
     for (size_t i = 0; i < count; i++) {
         const td_tensor *a = &then_branch->outputs.items[i]->type, *b = &else_branch->outputs.items[i]->type;
-        if (a->dtype != b->dtype)
-            return td_graph_fail(graph, TD_INVALID, "output %zu is %s in one branch and %s in the other", i,
-                                 td_dtype_name(a->dtype), td_dtype_name(b->dtype));
+        if (!td_types_alike(a, b))
+            return td_graph_fail(graph, TD_INVALID, "output %zu is %s%s in one branch and %s%s in the other", i,
+                                 TD_TYPE_ARGS(a), TD_TYPE_ARGS(b));
         node->out[i].type = either_type(a, b);
     }
     return td_node_append(node, outputs);
@@ -110,10 +103,10 @@ bool td_while(td_graph *graph, td_value *condition, td_values carried, td_graph 
     for (size_t i = 0; i < carried.count; i++) {
         const td_tensor *first = &carried.items[i]->type, *declared = &body->inputs.items[i]->type;
         const td_tensor *next = &body->outputs.items[i + 1]->type;
-        if (first->dtype != declared->dtype || next->dtype != declared->dtype)
-            return td_graph_fail(graph, TD_INVALID, "carried value %zu starts as %s, is taken as %s and given as %s", i,
-                                 td_dtype_name(first->dtype), td_dtype_name(declared->dtype),
-                                 td_dtype_name(next->dtype));
+        if (!td_types_alike(first, declared) || !td_types_alike(next, declared))
+            return td_graph_fail(graph, TD_INVALID,
+                                 "carried value %zu starts as %s%s, is taken as %s%s and given as %s%s", i,
+                                 TD_TYPE_ARGS(first), TD_TYPE_ARGS(declared), TD_TYPE_ARGS(next));
         /* The executor holds every trip to the declared shape. */
         node->out[i].type = declared->dtype == TD_SEQUENCE ? either_type(first, next) : td_type_opened(declared);
     }

@@ -3,6 +3,21 @@
 #include "engine/graph/model.h"
 #include "engine/graph/root.h"
 
+bool td_node_is_needed(const td_node *node, const bool *needed, td_value *const *given) {
+    for (const td_value *out = node->out; out < node->out + node->output_count; out++)
+        if (needed[out->id] && !(given && given[out->id])) return true;
+    return false;
+}
+
+void td_graph_spread_need(const td_graph *graph, bool *needed, td_value *const *given) {
+    for (size_t i = graph->nodes.count; i-- > 0;) {
+        const td_node *node = graph->nodes.items[i];
+        if (!td_node_is_needed(node, needed, given)) continue;
+        for (int k = 0; k < td_node_source_count(node); k++)
+            if (td_node_source(node, k)) needed[td_node_source(node, k)->id] = true;
+    }
+}
+
 static bool copy_graph(td_graph *graph, const td_graph *source, td_value *const *arguments, td_value **outputs,
                        td_value **map);
 
@@ -11,11 +26,8 @@ static td_graph *copy_subgraph(td_graph *parent, const td_graph *source, td_valu
     td_graph *graph = td_subgraph_new(parent);
     if (!graph) return NULL;
     size_t parameters = source->inputs.count - source->captures.count;
-    td_value **inputs = TD_ARENA_NEW(td_graph_arena(graph), td_value *, source->inputs.count + source->outputs.count);
-    if (!inputs) {
-        td_graph_fail_memory(graph);
-        return NULL;
-    }
+    td_value **inputs = td_value_array(graph, source->inputs.count + source->outputs.count);
+    if (!inputs) return NULL;
     td_value **outputs = inputs + source->inputs.count;
     for (size_t i = 0; i < source->inputs.count; i++) {
         td_tensor type = td_type_opened(&source->inputs.items[i]->type);
@@ -107,26 +119,14 @@ static bool copy_graph(td_graph *graph, const td_graph *source, td_value *const 
     return td_graph_ok(graph, NULL);
 }
 
-static td_value **new_map(td_graph *graph, const td_graph *source) {
-    td_value **map = calloc(td_graph_value_count(source) + 1, sizeof *map);
-    if (!map) td_graph_fail_memory(graph);
-    return map;
-}
-
 bool td_graph_inline(td_graph *graph, const td_graph *source, td_values arguments, td_value **outputs, td_value **map) {
     if (!td_graph_ok(graph, NULL)) return false;
     if (arguments.count != source->inputs.count)
         return td_graph_fail(graph, TD_INVALID, "the graph takes %zu inputs, not %zu", source->inputs.count,
                              arguments.count);
-    td_value **own = map ? NULL : new_map(graph, source);
+    td_value **own = map ? NULL : calloc(td_graph_value_count(source) + 1, sizeof *own);
+    if (!map && !own) return td_graph_fail_memory(graph);
     bool ok = copy_graph(graph, source, arguments.items, outputs, map ? map : own);
     free(own);
-    return ok;
-}
-
-bool td_node_copy(td_graph *graph, const td_node *node, td_values inputs, td_value **outputs) {
-    td_value **map = node->subgraphs[0] ? new_map(graph, node->graph) : NULL;
-    bool ok = copy_node(graph, node, inputs, outputs, map);
-    free(map);
     return ok;
 }

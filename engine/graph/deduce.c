@@ -66,7 +66,7 @@ static void compute_elements(td_node *node, const td_tensor *const *in, td_tenso
             if (is_small(&out[i], SMALL_OUTPUT)) td_graph_hold(node->graph, &out[i], &node->out[i].type);
         td_tensors_release(out, (size_t)node->output_count);
     }
-    td_arena_free(&context.text);
+    td_context_end(&context);
 }
 
 /* A tensor that holds what is known of a list of sizes, with symbols for the rest. NULL if it cannot. */
@@ -142,8 +142,8 @@ static bool deduce_shapes(td_node *node, const td_tensor *const *in, td_tensor *
 
 static bool may_never_run(const td_node *node) {
     bool never = node->graph->lenient || node->graph->parent;
-    for (int i = 0; i < node->input_count; i++) never |= node->in[i] && node->in[i]->may_be_dead;
-    for (int i = 0; i < node->after_count; i++) never |= node->after[i]->may_be_dead;
+    for (int i = 0; i < td_node_source_count(node); i++)
+        never |= td_node_source(node, i) && td_node_source(node, i)->may_be_dead;
     return never;
 }
 

@@ -7,6 +7,11 @@ enum { LOCAL_STATE = 2048 };
 /* Claims are made in whole units, rounding down, so that small runs never touch the shared count. */
 enum { CLAIM_UNIT = 1 << 20 };
 
+void td_context_end(td_context *context) {
+    td_arena_free(&context->text);
+    if (context->claim && context->claim->bytes) context->claim->budget->claimed -= context->claim->bytes;
+}
+
 bool td_context_continue(const td_context *context, td_error *err) {
     if (context->cancelled && atomic_load_explicit(context->cancelled, memory_order_relaxed))
         return td_fail(err, TD_CANCELLED, "the run was cancelled");

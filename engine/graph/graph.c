@@ -61,6 +61,12 @@ td_graph *td_subgraph_new(td_graph *parent) {
 td_arena *td_graph_arena(td_graph *graph) { return &graph->root->arena; }
 size_t td_graph_value_count(const td_graph *graph) { return graph->root->value_count; }
 
+td_value **td_value_array(td_graph *graph, size_t count) {
+    td_value **values = td_graph_ok(graph, NULL) ? TD_ARENA_NEW(td_graph_arena(graph), td_value *, count) : NULL;
+    if (!values) td_graph_fail_memory(graph);
+    return values;
+}
+
 int64_t td_graph_new_symbol(td_graph *graph) {
     return td_dim_is_symbol(graph->root->last_symbol - 1) ? --graph->root->last_symbol : TD_OPEN;
 }
@@ -98,15 +104,25 @@ bool td_graph_hold(td_graph *graph, const td_tensor *tensor, td_tensor *held) {
 }
 
 td_tensor td_type_opened(const td_tensor *type) {
-    td_tensor opened = {type->dtype, type->shape, .element = type->element};
-    for (int axis = 0; axis < opened.shape.rank; axis++)
-        opened.shape.dims[axis] = TD_MAX(opened.shape.dims[axis], TD_OPEN);
-    return opened;
+    return (td_tensor){type->dtype, td_shape_opened(&type->shape), .element = type->element};
 }
 
+td_value *td_value_uncaptured(td_value *value) {
+    while (value->node->captured) value = value->node->captured;
+    return value;
+}
+
+int td_value_order(const void *first, const void *second) {
+    size_t a = (*(td_value *const *)first)->id, b = (*(td_value *const *)second)->id;
+    return (a > b) - (a < b);
+}
+
+/* `value` as `graph` can use it: itself, or a capture of it. */
+static td_value *import_value(td_graph *graph, td_value *value);
+
 static td_value **import_all(td_graph *graph, td_values values, size_t room) {
-    td_value **imported = TD_ARENA_NEW(td_graph_arena(graph), td_value *, room);
-    for (size_t i = 0; imported && i < values.count; i++) imported[i] = td_graph_import(graph, values.items[i]);
+    td_value **imported = td_value_array(graph, room);
+    for (size_t i = 0; imported && i < values.count; i++) imported[i] = import_value(graph, values.items[i]);
     return imported;
 }
 
@@ -126,7 +142,7 @@ td_node *td_node_new(td_graph *graph, const td_op *op, td_values inputs, int out
     draft.after = import_all(graph, after, after.count);
     draft.out = TD_ARENA_NEW(td_graph_arena(graph), td_value, output_count);
     td_node *node = td_arena_copy(td_graph_arena(graph), &draft, sizeof draft);
-    if (!node || !draft.in || !draft.after || !draft.out) td_graph_fail_memory(graph);
+    if (!node || !draft.out) td_graph_fail_memory(graph);
     if (!td_graph_ok(graph, NULL)) return NULL;
     /* Waiting for a value that is computed ahead of the run means nothing. */
     for (size_t i = 0; i < after.count; i++)
@@ -176,8 +192,8 @@ void td_node_classify(td_node *node) {
     for (size_t i = 0; i < TD_COUNT_OF(node->subgraphs); i++)
         effect |= node->subgraphs[i] && node->subgraphs[i]->assigns;
     node->graph->assigns |= effect;
-    for (int i = 0; i < node->input_count + node->after_count; i++) {
-        const td_value *source = i < node->input_count ? node->in[i] : node->after[i - node->input_count];
+    for (int i = 0; i < td_node_source_count(node); i++) {
+        const td_value *source = td_node_source(node, i);
         if (!source) continue;
         dead |= source->may_be_dead;
         ordered |= source->ordered;
@@ -234,10 +250,10 @@ td_value *td_input(td_graph *graph, const td_tensor *type) {
     return add_input(graph, &(td_tensor){type->dtype, type->shape, .element = type->element}, NULL);
 }
 
-td_value *td_graph_import(td_graph *graph, td_value *value) {
+static td_value *import_value(td_graph *graph, td_value *value) {
     if (!value || value->node->graph == graph) return value;
     if (!graph->parent) return td_graph_fail(graph, TD_INVALID, "a value is used outside the subgraph that defines it");
-    td_value *outer = td_graph_import(graph->parent, value);
+    td_value *outer = import_value(graph->parent, value);
     td_value *inner = outer ? td_map_get(&graph->capture_of, TD_KEY_OF(outer)) : NULL;
     if (inner || !outer || !(inner = add_input(graph, &outer->type, outer))) return inner;
     inner->hint = outer->hint;
@@ -250,7 +266,7 @@ static bool add_to_list(td_graph *graph, td_value_list *list, td_value *value) {
     if (!td_graph_ok(graph, NULL)) return false;
     if (!value) return td_graph_fail(graph, TD_INVALID, "an output of the graph is missing");
     graph->tidy = false;
-    return (value = td_graph_import(graph, value)) && (TD_PUSH(list, value) || td_graph_fail_memory(graph));
+    return (value = import_value(graph, value)) && (TD_PUSH(list, value) || td_graph_fail_memory(graph));
 }
 
 bool td_graph_add_output(td_graph *graph, td_value *value) {

@@ -84,6 +84,8 @@ td_graph *td_graph_new(void);
 void td_graph_free(td_graph *root);
 /* Memory that lasts as long as the graph. */
 td_arena *td_graph_arena(td_graph *graph);
+/* Room there for values, all NULL. NULL if the graph has failed, or does so now for lack of memory. */
+td_value **td_value_array(td_graph *graph, size_t count);
 size_t td_graph_value_count(const td_graph *graph);
 
 /* Copies the first failure to `err`, which may be NULL. */
@@ -127,6 +129,20 @@ td_value *td_cast(td_graph *graph, td_value *value, td_dtype dtype);
  * In a model's graph, asking freezes the weights behind the answer, so that no scope can make it untrue. */
 const td_tensor *td_value_constant(td_value *value);
 
+/* The outer value that a capture stands for, or else `value` itself. */
+td_value *td_value_uncaptured(td_value *value);
+/* For qsort and bsearch: orders pointers to values, or structs that begin with one, by id. */
+int td_value_order(const void *first, const void *second);
+
+/* Whether they have one dtype; two sequences must also hold one. */
+static inline bool td_types_alike(const td_tensor *a, const td_tensor *b) {
+    return a->dtype == b->dtype && (a->dtype != TD_SEQUENCE || a->element == b->element);
+}
+/* For "%s%s": "int8", or "a sequence of int8". */
+#define TD_TYPE_ARGS(type)                                                                                             \
+    ((type)->dtype == TD_SEQUENCE ? "a sequence of " : ""),                                                            \
+        td_dtype_name((type)->dtype == TD_SEQUENCE ? (type)->element : (type)->dtype)
+
 /* A read sees the variable as it was when the run began, unless it comes after an assignment (graph->after). */
 td_value *td_read(td_graph *graph, td_variable *variable);
 /* Yields the new value. */
@@ -154,6 +170,17 @@ td_node_text td_node_format(const td_node *node);
 
 static inline bool td_node_is(const td_node *node, const char *op) { return strcmp(node->op->name, op) == 0; }
 static inline td_values td_node_inputs(const td_node *node) { return (td_values){node->in, (size_t)node->input_count}; }
+/* A node's sources are its inputs, NULL where absent, and then its control dependencies. */
+static inline int td_node_source_count(const td_node *node) { return node->input_count + node->after_count; }
+static inline td_value *td_node_source(const td_node *node, int index) {
+    return index < node->input_count ? node->in[index] : node->after[index - node->input_count];
+}
+/* The inputs from here on are the captures of its subgraphs. */
+static inline int td_node_first_capture(const td_node *node) {
+    return node->op->role == TD_ROLE_IF      ? 1
+           : node->op->role == TD_ROLE_WHILE ? 1 + node->output_count
+                                             : node->input_count;
+}
 /* Another op's attributes, defaults included. td_node_int reads INT, DTYPE and CHOICE fields. */
 int64_t td_node_int(const td_node *node, const char *name);
 double td_node_float(const td_node *node, const char *name);

@@ -105,7 +105,7 @@ td_signature *td_model_add_signature(td_model *model, td_slice name) {
 
 td_port *td_model_add_port(td_model *model, td_ports *ports, td_slice name, td_value *value) {
     char *kept = keep_name(model, name);
-    if (kept && TD_PUSH(ports, (td_port){kept, value, td_type_opened(&value->type).shape}))
+    if (kept && TD_PUSH(ports, (td_port){kept, value, td_shape_opened(&value->type.shape)}))
         return &ports->items[ports->count - 1];
     td_graph_fail_memory(model->graph);
     return NULL;
@@ -117,12 +117,21 @@ bool td_model_finish(td_model *model, td_error *err) {
     return td_graph_ok(model->graph, err);
 }
 
-static void fail_unknown_name(const td_map *names, const char *what, td_slice name, td_error *err) {
+/* Whether it had a name to suggest. */
+static bool fail_unknown_name(const td_map *names, const char *what, td_slice name, td_error *err) {
     td_nearest nearest = {.wanted = name};
     const td_map_entry *entry;
     for (size_t at = 0; (entry = td_map_next(names, &at));) td_nearest_offer(&nearest, entry->key);
     td_error_set(err, TD_NOT_FOUND, "the model has no %s named '%.*s'", what, TD_SLICE_ARGS(name));
     td_nearest_suggest(&nearest, err);
+    return nearest.best.data != NULL;
+}
+
+static void list_ports(const td_ports *ports, const char *lead, td_error *err) {
+    enum { MOST_LISTED = 8 };
+    for (size_t i = 0; i < TD_MIN(ports->count, MOST_LISTED); i++)
+        td_error_append(err, "%s '%s'", i ? "," : lead, ports->items[i].name);
+    if (ports->count > MOST_LISTED) td_error_append(err, " and %zu more", ports->count - MOST_LISTED);
 }
 
 static td_value *find_other_spelling(const td_model *model, td_slice name) {
@@ -139,8 +148,10 @@ static td_value *find_other_spelling(const td_model *model, td_slice name) {
 td_value *td_model_find_value(const td_model *model, td_slice name, td_error *err) {
     td_value *value = td_map_get(&model->values, name);
     if (!value && model->format != TD_FORMAT_ONNX) value = find_other_spelling(model, name);
-    if (!value) fail_unknown_name(&model->values, "value", name, err);
-    return value;
+    if (value || fail_unknown_name(&model->values, "value", name, err) || !model->signatures.count) return value;
+    list_ports(&model->signatures.items[0]->inputs, "; it takes", err);
+    list_ports(&model->signatures.items[0]->outputs, "; it gives", err);
+    return NULL;
 }
 
 td_variable *td_model_find_variable(const td_model *model, td_slice name, td_error *err) {
@@ -159,6 +170,32 @@ const td_port *td_ports_find(const td_ports *ports, td_slice name) {
     for (size_t i = 0; i < ports->count; i++)
         if (td_slice_is(name, ports->items[i].name)) return &ports->items[i];
     return NULL;
+}
+
+static int by_slot(const void *first, const void *second) {
+    size_t a = ((const td_override *)first)->slot, b = ((const td_override *)second)->slot;
+    return (a > b) - (a < b);
+}
+
+void td_overrides_sort(td_override *overrides, size_t count) {
+    if (count > 1) qsort(overrides, count, sizeof *overrides, by_slot);
+}
+
+const td_override *td_overrides_find(const td_override *overrides, size_t count, size_t slot) {
+    for (size_t low = 0, high = count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (overrides[middle].slot == slot) return &overrides[middle];
+        if (overrides[middle].slot < slot)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return NULL;
+}
+
+void td_overrides_free(td_override *overrides, size_t count) {
+    for (size_t i = 0; i < count; i++) td_tensor_release(&overrides[i].value);
+    free(overrides);
 }
 
 bool td_type_check(const td_tensor *type, const td_tensor *tensor, td_error *err) {

@@ -33,6 +33,12 @@ typedef struct {
     td_tensor value;
 } td_override;
 
+void td_overrides_sort(td_override *overrides, size_t count);
+/* The entry for a variable, or NULL. */
+const td_override *td_overrides_find(const td_override *overrides, size_t count, size_t slot);
+/* Releases the values, and frees the list. */
+void td_overrides_free(td_override *overrides, size_t count);
+
 /* An input or output of a signature. */
 typedef struct {
     const char *name; /* as clients spell it */
@@ -97,7 +103,8 @@ td_port *td_model_add_port(td_model *model, td_ports *ports, td_slice name, td_v
  * (td_op.parameters) and not frozen. */
 bool td_model_finish(td_model *model, td_error *err);
 
-/* TD_NOT_FOUND with the nearest name. In TensorFlow's formats and JSON, `node` and `node:0` are the same. */
+/* TD_NOT_FOUND with the nearest name, or else the default inputs and outputs. In TensorFlow's formats and JSON, `node`
+ * and `node:0` are the same. */
 td_value *td_model_find_value(const td_model *model, td_slice name, td_error *err);
 td_variable *td_model_find_variable(const td_model *model, td_slice name, td_error *err);
 /* NULL if there is none. */

@@ -97,6 +97,12 @@ bool td_shape_like_input(td_infer *c, td_error *err) {
     return true;
 }
 
+bool td_shape_scalar(td_infer *c, td_error *err) {
+    (void)err;
+    c->out[0].shape = TD_SCALAR;
+    return true;
+}
+
 bool td_batch_any_axis(const td_node *node, int input, int axis) {
     (void)node, (void)input, (void)axis;
     return true;

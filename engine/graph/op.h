@@ -49,6 +49,8 @@ static inline bool td_infer_dim_open(const td_infer *c, int64_t dim) {
 }
 /* The rule of an op whose outputs all have the shape of its first input. */
 bool td_shape_like_input(td_infer *c, td_error *err);
+/* The rule of an op whose output is a scalar. */
+bool td_shape_scalar(td_infer *c, td_error *err);
 
 /* The memory that all runs may take together, and one run's part of it, which grows until the run ends. */
 typedef struct {
@@ -73,6 +75,8 @@ typedef struct {
     td_claim *claim;  /* may be NULL */
 } td_context;
 
+/* Frees its text, and gives its claim back to the budget. */
+void td_context_end(td_context *context);
 /* False once the deadline has passed or the caller has left. An op that can run for long asks now and then. */
 bool td_context_continue(const td_context *context, td_error *err);
 /* Fails if the run cannot afford `bytes` more. For an op that is about to take much memory for itself. */
@@ -127,8 +131,7 @@ enum {
     /* Output 0 may share memory with an input of the same element count and element size. */
     TD_OP_IN_PLACE = 1 << 1,
     /* `run` makes its outputs (td_call_allocate, or any owned tensor), since their shapes depend on data or it reuses
-     * an input. The shape rule is optional, gets no state or scratch, and may be skipped, so `run` checks for itself.
-     */
+     * an input. The shape rule is optional, gets no state or scratch, and may be skipped: `run` must check. */
     TD_OP_ALLOCATES = 1 << 2,
     /* The shape rule is called even where an input's rank is unknown. */
     TD_OP_ANY_RANK = 1 << 3,

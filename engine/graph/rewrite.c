@@ -20,17 +20,14 @@ static td_value *resolve(td_value **use) {
     return *use = last;
 }
 
-static size_t source_count(const td_node *node) { return (size_t)node->input_count + (size_t)node->after_count; }
-
-/* The node's inputs, then its control dependencies, with replacements applied. */
-static td_value *source(td_node *node, size_t index) {
-    size_t inputs = (size_t)node->input_count;
-    return resolve(index < inputs ? &node->in[index] : &node->after[index - inputs]);
+/* td_node_source, with replacements applied. */
+static td_value *source(td_node *node, int index) {
+    return resolve(index < node->input_count ? &node->in[index] : &node->after[index - node->input_count]);
 }
 
 typedef struct {
     td_node *node;
-    size_t next;
+    int next;
 } visit;
 
 /* Marks `start` and all that it needs, and appends the newly marked to `order`, each after its sources. */
@@ -40,7 +37,7 @@ static void walk(td_node *start, size_t mark, visit *stack, td_node **order, siz
     stack[0] = (visit){start, 0};
     for (size_t depth = 1; depth;) {
         visit *top = &stack[depth - 1];
-        if (top->next == source_count(top->node)) {
+        if (top->next == td_node_source_count(top->node)) {
             order[(*count)++] = top->node;
             depth--;
             continue;
@@ -73,10 +70,10 @@ static void count_uses(td_graph *graph) {
             out->use_count = 0;
             out->consumer = NULL;
         }
-        for (size_t k = 0; k < source_count(node); k++) {
+        for (int k = 0; k < td_node_source_count(node); k++) {
             td_value *used = source(node, k);
             if (used) used->use_count++;
-            if (used && k < (size_t)node->input_count) used->consumer = node;
+            if (used && k < node->input_count) used->consumer = node;
         }
         update_captures(node);
         td_node_classify(node);
@@ -123,7 +120,7 @@ bool td_graph_rewrite(td_graph *graph, td_value *(*rule)(td_node *node, void *co
     bool changed = false;
     for (size_t i = 0, count = graph->nodes.count; i < count && td_graph_ok(graph, NULL); i++) {
         td_node *node = graph->nodes.items[i];
-        for (size_t k = 0; k < source_count(node); k++) source(node, k);
+        for (int k = 0; k < td_node_source_count(node); k++) source(node, k);
         if (node->after_count || node->out->replacement) continue;
         graph->origin = node->origin;
         td_value *replacement = rule(node, context);

@@ -8,9 +8,6 @@
  * has td_graph_value_count(source) zeroed entries, and receives the copy of each value by id. */
 bool td_graph_inline(td_graph *graph, const td_graph *source, td_values arguments, td_value **outputs, td_value **map);
 
-/* Adds a node like `node`, subgraphs included, over other inputs. Control dependencies are graph->after's. */
-bool td_node_copy(td_graph *graph, const td_node *node, td_values inputs, td_value **outputs);
-
 /* From the next tidy on, every use of `value` is a use of `replacement`, which must not depend on `value`. */
 void td_value_replace(td_value *value, td_value *replacement);
 /* Applies replacements, drops what no output or target needs, restores the order of nodes (keeping that of the old

@@ -27,8 +27,6 @@ struct td_graph_root {
 
 /* Keeps `tensor`'s elements alive as long as the graph, and gives a borrowed tensor for them. */
 bool td_graph_hold(td_graph *graph, const td_tensor *tensor, td_tensor *held);
-/* `value` as `graph` can use it: itself, or a capture of it. */
-td_value *td_graph_import(td_graph *graph, td_value *value);
 
 /* Checks `given` against the op's fields, and makes the struct and a lasting copy of the list. */
 bool td_attrs_bind(td_graph *graph, const td_op *op, td_attrs given, const void **attrs, td_attrs *copy);

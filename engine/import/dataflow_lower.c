@@ -22,12 +22,6 @@ typedef struct {
 
 static void lower_items(lowering *l, td_graph *graph, const td_frame *frame, bool header);
 
-static td_value **new_values(td_graph *graph, size_t count) {
-    td_value **values = TD_ARENA_NEW(td_graph_arena(graph), td_value *, count);
-    if (!values) td_graph_fail_memory(graph);
-    return values;
-}
-
 static td_value *value_of(const lowering *l, td_graph *graph, td_flow_edge edge) {
     if (edge.node == TD_FLOW_NO_NODE || !td_graph_ok(graph, NULL)) return NULL;
     td_values outputs = l->results[edge.node].outputs;
@@ -36,7 +30,7 @@ static td_value *value_of(const lowering *l, td_graph *graph, td_flow_edge edge)
 }
 
 static void set_pair(lowering *l, td_graph *graph, size_t node, td_value *first, td_value *second) {
-    td_value **pair = new_values(graph, 2);
+    td_value **pair = td_value_array(graph, 2);
     if (!pair) return;
     pair[0] = first;
     pair[1] = second;
@@ -54,7 +48,7 @@ static bool must_wait(const td_dataflow *flow, size_t node, size_t source) {
 static void lower_node(lowering *l, td_graph *graph, size_t index) {
     const td_flow_node *node = &l->flow->nodes[index];
     graph->origin = node->origin;
-    td_value **inputs = new_values(graph, node->input_count + node->after_count + 1);
+    td_value **inputs = td_value_array(graph, node->input_count + node->after_count + 1);
     if (!inputs) return;
     for (size_t i = 0; i < node->input_count; i++) inputs[i] = value_of(l, graph, node->inputs[i]);
     td_value **after = inputs + node->input_count;
@@ -124,8 +118,8 @@ static bool needs_carrying(const td_dataflow *flow, td_frame_link link, const td
 
 static void lower_loop(lowering *l, td_graph *graph, td_frame *frame) {
     size_t links = frame->links.count, count = 0;
-    loop self = {l, frame, new_values(graph, links), TD_ARENA_NEW(td_graph_arena(graph), bool, links)};
-    td_value **carried = new_values(graph, links), **last = new_values(graph, links);
+    loop self = {l, frame, td_value_array(graph, links), TD_ARENA_NEW(td_graph_arena(graph), bool, links)};
+    td_value **carried = td_value_array(graph, links), **last = td_value_array(graph, links);
     if (!self.carried) td_graph_fail_memory(graph);
     if (!self.first || !self.carried || !carried || !last) return;
     td_value *condition = lower_header(l, graph, frame, false);

@@ -1,7 +1,5 @@
 #include "engine/import/loop.h"
 
-#include "engine/ops/sequence/sequence.h"
-
 enum {
     /* Shapes that have not settled after this many builds of a body lose all their dimensions, and then their rank. */
     BUILDS_BEFORE_OPEN = 3,
@@ -82,7 +80,7 @@ static bool widen_types(loop_builder *b, int builds) {
 /* As TensorListStack takes it: -1 for an open size, and a scalar for an unknown rank. */
 static td_value *spell_shape(td_graph *graph, td_shape shape) {
     if (shape.rank == TD_UNKNOWN_RANK) return td_int_scalar(graph, -1);
-    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = TD_MAX(shape.dims[axis], TD_OPEN);
+    shape = td_shape_opened(&shape);
     return td_int_vector(graph, shape.dims, (size_t)shape.rank);
 }
 

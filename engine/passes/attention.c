@@ -1,5 +1,6 @@
 /* Makes one FusedAttention of MatMul(Softmax(masks(scale * MatMul(Q, K^T))), V), and folds into its strides the
  * Transposes around it and the copies that give each query head its own keys and values. */
+#include "engine/graph/root.h"
 #include "engine/passes/operands.h"
 #include "engine/passes/passes.h"
 
@@ -194,7 +195,8 @@ static td_value *read_size_from_result(td_node *node, void *last) {
         return NULL;
     const td_value *source = node->in[0];
     if (!td_made_by(source, "MatMul") && !td_made_by(source, "Add") && !td_made_by(source, "Where")) return NULL;
-    for (int axis = 0; axis < (*result)->type.shape.rank && !(*result)->may_be_dead && !(*result)->ordered; axis++)
+    if (!td_value_free_of_order(node->out) || !td_value_free_of_order(*result)) return NULL;
+    for (int axis = 0; axis < (*result)->type.shape.rank; axis++)
         if (td_dim_same((*result)->type.shape.dims[axis], node->out->hint[0]))
             return td_emit(node->graph, "Shape", TD_IN(*result),
                            TD_WITH(td_int("start", axis), td_int("end", axis + 1)));

@@ -66,24 +66,14 @@ static td_variable *adopt_variable(joining *j, const td_variable *variable) {
     return own;
 }
 
-static bool is_needed(const joining *j, const td_node *node) {
-    for (int i = 0; i < node->output_count; i++)
-        if (j->needed[node->out[i].id] && !j->copies[node->out[i].id]) return true;
-    return false;
-}
-
 static bool copy_needed(joining *j, td_error *err) {
     const td_model *source = j->member->model;
     td_node *const *nodes = source->graph->nodes.items;
-    for (size_t i = source->graph->nodes.count; i-- > 0;) {
-        if (!is_needed(j, nodes[i])) continue;
-        if (nodes[i]->op->role == TD_ROLE_INPUT)
+    td_graph_spread_need(source->graph, j->needed, j->copies);
+    for (size_t i = 0; i < source->graph->nodes.count; i++)
+        if (nodes[i]->op->role == TD_ROLE_INPUT && td_node_is_needed(nodes[i], j->needed, j->copies))
             return td_fail(err, TD_INVALID, "input_map lacks its input '%s'",
                            nodes[i]->out->name ? nodes[i]->out->name : "");
-        for (int k = 0; k < nodes[i]->input_count; k++)
-            if (nodes[i]->in[k]) j->needed[nodes[i]->in[k]->id] = true;
-        for (int k = 0; k < nodes[i]->after_count; k++) j->needed[nodes[i]->after[k]->id] = true;
-    }
     td_graph *graph = j->model->graph;
     td_variable **variables = TD_ARENA_NEW(&j->arena, td_variable *, source->variables.count);
     for (size_t slot = 0; variables && slot < source->variables.count; slot++)
@@ -91,7 +81,7 @@ static bool copy_needed(joining *j, td_error *err) {
     if (!variables) td_graph_fail_memory(graph);
     graph->root->stand_ins = variables;
     for (size_t i = 0; td_graph_ok(graph, NULL) && i < source->graph->nodes.count; i++)
-        if (is_needed(j, nodes[i])) td_node_copy_mapped(graph, nodes[i], j->copies);
+        if (td_node_is_needed(nodes[i], j->needed, j->copies)) td_node_copy_mapped(graph, nodes[i], j->copies);
     graph->root->stand_ins = NULL;
     return td_graph_ok(graph, err);
 }

@@ -91,7 +91,7 @@ static td_shape sample_of(td_shape shape) {
 
 static bool complete_shape(const td_model_config *config, td_config_port *port, td_shape actual, td_error *err) {
     bool batched = config->max_batch_size > 0;
-    for (int axis = 0; axis < actual.rank; axis++) actual.dims[axis] = TD_MAX(actual.dims[axis], TD_OPEN);
+    actual = td_shape_opened(&actual);
     if (batched && (actual.rank == 0 || (actual.rank > 0 && td_dim_clash(actual.dims[0], config->max_batch_size))))
         return td_fail(err, TD_INVALID, "max_batch_size is %" PRId64 ", but '%s' is %s, with no open first dimension",
                        config->max_batch_size, port->name, TD_SHAPE_TEXT(&actual));

@@ -132,7 +132,7 @@ td_partial_run *td_partial_run_hold(td_partial_runs *table, td_slice tenant, td_
 
 bool td_partial_run_afford(td_partial_run *run, const td_tensor *tensors, size_t count, td_error *err) {
     size_t bytes = td_partial_bytes(&run->state), limit = run->table->bytes_per_tenant;
-    for (size_t i = 0; i < count; i++) bytes += tensors[i].storage ? tensors[i].storage->capacity : 0;
+    for (size_t i = 0; i < count; i++) bytes += td_partial_cost(&tensors[i]);
     uv_mutex_lock(&run->table->lock);
     bool ok = run->quota->bytes - run->charged + bytes <= limit;
     if (ok && !run->deleted) charge(run, bytes);

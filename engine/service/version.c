@@ -57,11 +57,6 @@ static void try_plan(const td_plan *plan, const td_query *query, td_arena *arena
     if (runner) td_runner_free(runner);
 }
 
-static int by_id(const void *first, const void *second) {
-    size_t a = (*(td_value *const *)first)->id, b = (*(td_value *const *)second)->id;
-    return (a > b) - (a < b);
-}
-
 /* The query is the one that a request for every output makes. */
 static bool warm(const td_version *version, unsigned plan_options, td_arena *arena, td_error *err) {
     const td_ports *inputs = &version->signature->inputs;
@@ -71,7 +66,7 @@ static bool warm(const td_version *version, unsigned plan_options, td_arena *are
     size_t fed = 0;
     for (size_t i = 0; i < inputs->count; i++)
         if (!inputs->items[i].optional) values[fed++] = inputs->items[i].value;
-    qsort(values, fed, sizeof *values, by_id);
+    qsort(values, fed, sizeof *values, td_value_order);
     for (size_t i = 0; i < outputs->count; i++) values[fed + i] = outputs->items[i].value;
     td_query query = {
         .feeds = {values, fed},

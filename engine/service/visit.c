@@ -34,24 +34,6 @@ static bool fail_pinned(td_visit *visit, const td_level *level, const td_record 
     return td_fail_pinned(err, scope, !td_slice_equal(level->id, scope), record, model_name);
 }
 
-/* The position of the first override whose slot is not below `slot`. */
-static size_t seek_override(const td_visit *visit, size_t slot, size_t count) {
-    size_t low = 0, high = count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (visit->overrides.items[middle].slot < slot)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-static int by_slot(const void *left, const void *right) {
-    size_t a = ((const td_override *)left)->slot, b = ((const td_override *)right)->slot;
-    return (a > b) - (a < b);
-}
-
 /* Adds what the nearer levels have not hidden. */
 static bool resolve_level(td_visit *visit, const td_level *level, bool own) {
     size_t prefix = visit->access->model_name.size + 1, nearer = visit->overrides.count;
@@ -68,12 +50,10 @@ static bool resolve_level(td_visit *visit, const td_level *level, bool own) {
         if (record->tag.outer_axis != variable->outer_axis ||
             !td_variable_accepts(variable, &record->value, variable->outer_axis, &unfit))
             return fail_pinned(visit, level, record);
-        size_t at = seek_override(visit, variable->slot, nearer);
-        if (at == nearer || visit->overrides.items[at].slot != variable->slot)
+        if (!td_overrides_find(visit->overrides.items, nearer, variable->slot))
             visit->overrides.items[visit->overrides.count++] = (td_override){variable->slot, record->value};
     }
-    if (visit->overrides.count > TD_MAX(nearer, 1))
-        qsort(visit->overrides.items, visit->overrides.count, sizeof(td_override), by_slot);
+    if (visit->overrides.count > nearer) td_overrides_sort(visit->overrides.items, visit->overrides.count);
     return true;
 }
 

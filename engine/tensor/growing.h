@@ -17,5 +17,5 @@ bool td_tensor_can_grow(const td_tensor *tensor);
 
 /* A tensor grows along its first axis, so one that grows along another is kept with that axis moved to the front. */
 td_shape td_shape_move_axis(const td_shape *shape, int from, int to);
-/* Makes an owned tensor, which shares the elements if they stay in order. `from` or `to` is 0. */
+/* Makes an owned tensor, which shares the elements if the axes are the same. If not, one of them is 0. */
 bool td_tensor_move_axis(td_tensor *moved, const td_tensor *tensor, int from, int to, td_error *err);

@@ -1,6 +1,7 @@
 #include "engine/tensor/shape.h"
 
 #include <stdio.h>
+#include <string.h>
 
 int64_t td_dim_add(int64_t a, int64_t b) {
     int64_t sum;
@@ -51,10 +52,24 @@ td_shape td_shape_either(const td_shape *a, const td_shape *b) {
     return either;
 }
 
+bool td_shape_refine(td_shape *shape, const td_shape *other) {
+    if (!td_shape_compatible(shape, other)) return false;
+    if (shape->rank == TD_UNKNOWN_RANK) *shape = *other;
+    for (int axis = 0; axis < other->rank; axis++)
+        shape->dims[axis] = td_dim_merge(shape->dims[axis], other->dims[axis]);
+    return true;
+}
+
 td_shape td_shape_open(int rank) {
     td_shape shape = {.rank = rank};
     for (int axis = 0; axis < rank; axis++) shape.dims[axis] = TD_OPEN;
     return shape;
+}
+
+td_shape td_shape_opened(const td_shape *shape) {
+    td_shape opened = *shape;
+    for (int axis = 0; axis < opened.rank; axis++) opened.dims[axis] = TD_MAX(opened.dims[axis], TD_OPEN);
+    return opened;
 }
 
 static int64_t dim_from_end(const td_shape *shape, int back) {
@@ -85,11 +100,32 @@ bool td_shape_push(td_shape *shape, int64_t dim, td_error *err) {
     return true;
 }
 
+bool td_shape_insert(td_shape *shape, int axis, int64_t dim, td_error *err) {
+    if (!td_shape_push(shape, dim, err)) return false;
+    memmove(shape->dims + axis + 1, shape->dims + axis, (size_t)(shape->rank - 1 - axis) * sizeof *shape->dims);
+    shape->dims[axis] = dim;
+    return true;
+}
+
+td_shape td_shape_without(const td_shape *shape, int axis) {
+    td_shape rest = *shape;
+    rest.rank--;
+    memcpy(rest.dims + axis, shape->dims + axis + 1, (size_t)(rest.rank - axis) * sizeof *rest.dims);
+    return rest;
+}
+
 bool td_axis_resolve(int64_t axis, int rank, int *resolved, td_error *err) {
     if (axis < -rank || axis >= rank)
         return td_fail(err, TD_INVALID, "axis %" PRId64 " is outside a tensor of rank %d", axis, rank);
     *resolved = (int)(axis < 0 ? axis + rank : axis);
     return true;
+}
+
+void td_shape_suggest_batch(const td_shape *wanted, const td_shape *given, td_error *err) {
+    td_shape batched = *given;
+    if (given->rank + 1 == wanted->rank && td_shape_insert(&batched, 0, 1, err) &&
+        td_shape_compatible(wanted, &batched))
+        td_error_append(err, "; add the batch dimension, as in %s", TD_SHAPE_TEXT(&batched));
 }
 
 td_shape_text td_shape_format(const td_shape *shape) {

@@ -55,14 +55,24 @@ bool td_shape_same(const td_shape *a, const td_shape *b);
 bool td_shape_compatible(const td_shape *a, const td_shape *b);
 /* The most that is true of both: for a value that may come from either. */
 td_shape td_shape_either(const td_shape *a, const td_shape *b);
+/* Makes `shape` say all that it and `other` do. False, and no change, if no tensor fits both. */
+bool td_shape_refine(td_shape *shape, const td_shape *other);
 /* `rank` open dimensions. */
 td_shape td_shape_open(int rank);
+/* With TD_OPEN for every symbol or other negative size. */
+td_shape td_shape_opened(const td_shape *shape);
 /* NumPy's broadcasting. `result` may be an operand. The error shows both shapes. */
 bool td_shape_broadcast(const td_shape *a, const td_shape *b, td_shape *result, td_error *err);
-/* Adds a last dimension; fails past TD_MAX_RANK. */
+/* Add a dimension at the end, or before `axis`. They fail past TD_MAX_RANK. */
 bool td_shape_push(td_shape *shape, int64_t dim, td_error *err);
+bool td_shape_insert(td_shape *shape, int axis, int64_t dim, td_error *err);
+/* `axis` is below the rank. */
+td_shape td_shape_without(const td_shape *shape, int axis);
 /* Turns an axis in [-rank, rank) into one in [0, rank). */
 bool td_axis_resolve(int64_t axis, int rank, int *resolved, td_error *err);
+
+/* For an error about a feed: if it would fit with a first dimension of 1, appends the advice to add one. */
+void td_shape_suggest_batch(const td_shape *wanted, const td_shape *given, td_error *err);
 
 /* "[2, -1, 3]", or "[...]" for an unknown rank. TD_SHAPE_TEXT's result lasts to the end of the statement. */
 typedef struct {

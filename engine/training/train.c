@@ -1,6 +1,6 @@
 #include "engine/training/train.h"
 
-#include "engine/exec/runner.h"
+#include "engine/exec/run.h"
 #include "engine/training/features.h"
 #include "engine/training/trainee.h"
 
@@ -211,12 +211,9 @@ static bool save(trainer *t, td_run *run, td_error *err) {
 }
 
 bool td_train(td_job *job, const td_training *training, td_runner *runner, td_run *run, td_error *err) {
-    trainer t = {job, training, .room = {&training->optimizer, job->visit, td_runner_context(runner)}, .run = *run};
-    t.room.context.deadline = run->deadline;
-    t.room.context.cancelled = run->cancelled;
-    t.room.context.memory_limit = run->memory_limit ? run->memory_limit : TD_DEFAULT_RUN_MEMORY;
-    td_claim claim = {run->budget};
-    if (run->budget) t.room.context.claim = &claim;
+    td_claim claim;
+    trainer t = {job, training, .room = {&training->optimizer, job->visit, td_run_context(runner, run, &claim)},
+                 .run = *run};
     bool ok = prepare(&t, runner, err);
     flush_subnormals(true);
     for (size_t step = 0; ok && step < training->steps; step++) ok = take_step(&t, runner, step, err);
@@ -226,7 +223,7 @@ bool td_train(td_job *job, const td_training *training, td_runner *runner, td_ru
     if (t.assigned) td_tensors_release(t.assigned, job->model->variables.count);
     td_tensors_release(t.features, t.feature_count);
     td_tensor_release(&t.room.scratch);
-    if (claim.bytes) claim.budget->claimed -= claim.bytes;
+    td_context_end(&t.room.context);
     td_plan_release(t.plan);
     td_arena_free(&t.arena);
     return ok;

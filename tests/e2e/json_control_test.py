@@ -98,6 +98,57 @@ def test_a_dead_value_cannot_be_fetched(load):
         run("no", n=3, flag=True)
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [node("either", "If", "flag", then_branch=graph(outputs=["bytes"]), else_branch=graph(outputs=["words"]))],
+        [node("s", "Switch", "bytes", "flag"), node("either", "Merge", "s:1", "words")],
+        [
+            counted_loop("loop", 1, "bytes", inputs=["list"], nodes=[], outputs=["words"]),
+            node("either", "Identity", "loop:1"),
+        ],
+    ],
+)
+def test_lists_of_two_dtypes_cannot_meet_in_one_value(load, nodes):
+    lists = [
+        node("bytes", "SequenceConstruct", {"dtype": "int8", "data": [1, 2]}),
+        node("words", "SequenceConstruct", [1, 2]),
+    ]
+    with pytest.raises(ServerError, match=r"400 .*a sequence of int8.*a sequence of int64"):
+        load(graph(FLAG, *lists, *nodes, node("y", "ConcatFromSequence", "either", axis=0)))
+
+
+def test_strings_outlive_the_list_that_they_are_read_from(load):
+    nodes = [
+        node("words", "Input", dtype="string", shape=[3]),
+        node("empty", "TensorArray", 3, dtype="string"),
+        node("full", "TensorArrayScatter", "empty", [0, 1, 2], "words"),
+        node("one", "TensorArrayRead", "full", 1),
+        node("rest", "TensorArrayGather", "full", [2, 0]),
+        node("parts", "SplitToSequence", "rest"),
+        node("last", "SequenceAt", "parts", -1),
+        node("joined", "ConcatFromSequence", "parts", axis=0),
+    ]
+    run = load(graph(*nodes, outputs=["one", "last", "joined"]))
+    assert run(words=["a" * 40, "b" * 40, ""]) == ["b" * 40, ["a" * 40], ["", "a" * 40]]
+
+
+def test_attention_does_not_bring_a_dead_size_to_life(load):
+    nodes = [
+        node("x", "Input", shape=["time", 2]),
+        node("keys", "Transpose", "x"),
+        node("scores", "MatMul", "x", "keys"),
+        node("weights", "Softmax", "scores"),
+        node("mixed", "MatMul", "weights", "x"),
+        node("s", "Switch", "x", "flag"),
+        node("more", "Add", "s:1", 1),
+        node("size", "Shape", "more", end=1),
+        node("y", "Merge", "size", [-1]),
+    ]
+    run = load(graph(FLAG, *nodes, outputs=["mixed", "y"]))
+    assert [run(x=[[1, 2]] * 3, flag=flag)[1] for flag in (True, False)] == [[3], [-1]]
+
+
 def test_an_assignment_runs_only_if_it_is_asked_for(load):
     run = load(graph(N, COUNT, node("add", "AssignAdd", "count", "n"), outputs=["count"]))
     assert run(n=5) == 0

@@ -80,7 +80,7 @@ def test_named_dimensions_are_resolved_for_each_request(daemon):
         outputs = daemon.run("graph", {"x": np.ones((batch, 3), np.float32), "mask": np.ones(batch, np.float32)})
         np.testing.assert_array_equal(outputs["sevens"], np.full((2, batch), 7), strict=True)
         np.testing.assert_array_equal(outputs["halves"], np.full((batch, 3), 0.5, np.float32), strict=True)
-    with pytest.raises(ServerError, match=r"400 .*mask"):
+    with pytest.raises(ServerError, match=r"400 .*'batch' is 1 in input 'x' but 2 in input 'mask'"):
         daemon.run("graph", {"x": [[1, 2, 3]], "mask": [1, 1]}, ["sevens", "mask"])
 
 
@@ -160,3 +160,17 @@ def test_calls_cannot_blow_a_graph_up(daemon):
         functions[f"f{level}"] = graph(*calls, inputs=["v"])
     with pytest.raises(ServerError, match="calls written out"):
         daemon.upload("wrong", graph(X, node("y", "Call", "x", function="f39"), functions=functions))
+
+
+@pytest.mark.parametrize(
+    ("feeds", "message"),
+    [
+        ({}, "lacks the inputs 'x' .*, 'z' "),
+        ({"audio": [1]}, "no value named 'audio'; it takes 'x', 'z'; it gives 'y'"),
+        ({"x": [1, 2, 3], "z": 1}, r"'x'.*add the batch dimension, as in \[1, 3\]"),
+    ],
+)
+def test_wrong_feeds_are_told_what_the_model_takes(daemon, feeds, message):
+    daemon.upload("graph", graph(X, node("z", "Input", shape=[]), node("y", "Add", "x", "z")))
+    with pytest.raises(ServerError, match=message):
+        daemon.run("graph", feeds)

@@ -117,6 +117,24 @@ def test_a_branch_that_is_not_taken_stays_undone(daemon):
         run.take("no")
 
 
+def test_a_tensor_array_is_made_afresh_when_what_was_written_is_fed_again(daemon):
+    nodes = [
+        {"name": "empty", "op": "TensorArray", "inputs": [2]},
+        {"name": "half", "op": "TensorArrayWrite", "inputs": ["empty", 0, "a"]},
+        {"name": "size", "op": "TensorArraySize", "inputs": ["half"]},
+        {"name": "full", "op": "TensorArrayWrite", "inputs": ["half", 1, "b"]},
+        {"name": "both", "op": "TensorArrayConcat", "inputs": ["full"]},
+    ]
+    run = Partial(daemon, {"nodes": GRAPH["nodes"] + nodes, "outputs": ["both"]})
+    run("feed", feeds={"a": [1]})
+    run("compute", fetches=["size"])
+    run("feed", feeds={"b": [2]})
+    assert run("compute")["done"] == ["full", "both"]
+    run("feed", feeds={"b": [3]})
+    assert run("compute")["done"] == ["empty", "half", "full", "both"]
+    assert run.take() == {"both": [1, 3]}
+
+
 def test_a_bad_feed_changes_nothing(daemon):
     run = Partial(daemon)
     run("feed", feeds={"a": [1], "b": [1]})
@@ -150,3 +168,14 @@ def test_count_and_bytes_have_a_quota(serve, tmp_path):
     assert statuses == [200] * 999 + [429]
     daemon.call("DELETE", run.path)
     daemon.call("POST", "/api/v1/models/parts/partial-runs")
+
+
+def test_the_items_of_a_list_count_against_the_quota(serve, tmp_path):
+    nodes = [
+        {"name": "list", "op": "SplitToSequence", "inputs": ["a", 5000]},
+        {"name": "count", "op": "SequenceLength", "inputs": ["list"]},
+    ]
+    run = Partial(serve(tmp_path, "--run-memory", "400K"), {"nodes": GRAPH["nodes"] + nodes, "outputs": ["count"]})
+    run("feed", feeds={"a": [0] * 15000})
+    with pytest.raises(ServerError, match="partial runs may hold"):
+        run("compute")

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.client import ServerError
 from tests.support.daemon import wait_until
+from tests.support.graphs import graph, node
 
 # Holds `size` floats for `trips` trips of a loop.
 HOARD = {
@@ -52,3 +53,14 @@ def test_a_run_is_refused_past_its_own_limit_or_while_others_hold_the_rest(serve
 
     wait_until(one_is_refused, "a run to be refused")
     assert status() == 200
+
+
+def test_results_count_though_they_are_reshaped(serve, tmp_path):
+    daemon = serve(tmp_path, "--run-memory", "1M")
+    nodes = [node("x", "Input", shape=[None, 1]), node("row", "Transpose", "x")]
+    for op in ("Add", "Sub", "Mul"):
+        nodes += [node(f"{op}_table", op, "x", "row"), node(op, "Reshape", f"{op}_table", [-1])]
+    daemon.upload("tables", graph(*nodes))
+    assert len(daemon.run("tables", {"x": [[1]] * 320}, ["Add", "Sub"])["Sub"]) == 320 * 320
+    with pytest.raises(ServerError, match=r"413 .*memory limit"):
+        daemon.run("tables", {"x": [[1]] * 320}, ["Add", "Sub", "Mul"])

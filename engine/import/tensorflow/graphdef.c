@@ -1,4 +1,5 @@
 /* A bare graph says nothing of what is to be served, so all of it is built that can be. */
+#include "engine/graph/copy.h"
 #include "engine/import/tensorflow/convert.h"
 #include "engine/import/tensorflow/tensorflow.h"
 
@@ -118,8 +119,8 @@ static int *count_open_switches(td_tf_builder *builder) {
     for (size_t i = 0; depths && i < graph->nodes.count; i++) {
         const td_node *node = graph->nodes.items[i];
         int depth = 0;
-        for (int k = 0; k < node->input_count + node->after_count; k++) {
-            const td_value *source = k < node->input_count ? node->in[k] : node->after[k - node->input_count];
+        for (int k = 0; k < td_node_source_count(node); k++) {
+            const td_value *source = td_node_source(node, k);
             if (source) depth = TD_MAX(depth, depths[source->id]);
         }
         depth += (node->op->role == TD_ROLE_SWITCH) - (node->op->role == TD_ROLE_MERGE && depth > 0);
@@ -152,14 +153,7 @@ static void add_inputs(const td_tf_scope *scope, td_signature *signature) {
     if (!needed) td_graph_fail_memory(model->graph);
     if (!needed) return;
     for (size_t i = 0; i < signature->outputs.count; i++) needed[signature->outputs.items[i].value->id] = true;
-    for (size_t i = model->graph->nodes.count; i-- > 0;) {
-        const td_node *node = model->graph->nodes.items[i];
-        bool any = false;
-        for (int k = 0; k < node->output_count; k++) any |= needed[node->out[k].id];
-        for (int k = 0; any && k < node->input_count; k++)
-            if (node->in[k]) needed[node->in[k]->id] = true;
-        for (int k = 0; any && k < node->after_count; k++) needed[node->after[k]->id] = true;
-    }
+    td_graph_spread_need(model->graph, needed, NULL);
     for (size_t i = 0; i < scope->source->count; i++) {
         const td_tf_node *node = &scope->source->nodes[i];
         if (!td_slice_starts_with(node->op, "Placeholder") || !td_tf_is_outer(scope, i) ||

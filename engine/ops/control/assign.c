@@ -3,9 +3,9 @@
 
 enum { SET, ADD, SUBTRACT };
 
-static td_variable *variable_behind(const td_value *value) {
-    while (value->node->captured) value = value->node->captured;
-    return value->node->op->role == TD_ROLE_VARIABLE ? value->node->variable : NULL;
+static td_variable *variable_behind(td_value *value) {
+    const td_node *node = td_value_uncaptured(value)->node;
+    return node->op->role == TD_ROLE_VARIABLE ? node->variable : NULL;
 }
 
 static void assign_expand(td_expansion *e) {

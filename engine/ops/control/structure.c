@@ -12,7 +12,10 @@ static void identity_grad(td_grad *g) { g->dx[0] = g->dy[0]; }
 static void group_expand(td_expansion *e) { e->out[0] = td_scalar(e->graph, TD_BOOL, 1); }
 
 static bool merge_types(td_infer *c, td_error *err) {
-    (void)err;
+    for (int i = 1; i < c->input_count; i++)
+        if (!td_types_alike(c->in[0], c->in[i]))
+            return td_fail(err, TD_INVALID, "input 0 is %s%s and input %d is %s%s", TD_TYPE_ARGS(c->in[0]), i,
+                           TD_TYPE_ARGS(c->in[i]));
     if (c->output_count > 1) c->out[1].dtype = TD_INT32;
     return true;
 }

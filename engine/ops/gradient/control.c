@@ -39,9 +39,9 @@ static void add_variables(td_backward *b, td_value_list *sources, const td_node 
             add_variables(b, sources, node->subgraphs[side]->nodes.items[n]);
 }
 
-static td_value_list find_sources(td_backward *b, const td_node *node, int first_capture) {
+static td_value_list find_sources(td_backward *b, const td_node *node) {
     td_value_list sources = {0};
-    for (int i = first_capture; i < node->input_count; i++) add_source(b, &sources, node->in[i]);
+    for (int i = td_node_first_capture(node); i < node->input_count; i++) add_source(b, &sources, node->in[i]);
     add_variables(b, &sources, node);
     return sources;
 }
@@ -94,7 +94,7 @@ static td_graph *backward_branch(td_graph *graph, const td_graph *source, td_val
 
 void td_backward_if(td_backward *b, td_node *node, td_value *const *dy) {
     td_graph *graph = b->graph;
-    td_value_list sources = find_sources(b, node, 1);
+    td_value_list sources = find_sources(b, node);
     td_value **gradients = td_value_array(graph, sources.count);
     if (sources.count && gradients) {
         td_value *const *captured = node->in + 1;
@@ -119,13 +119,10 @@ typedef struct {
     td_value_list sources;
 } loop;
 
-static bool is_list(const td_value *value) { return value->type.dtype == TD_SEQUENCE; }
-
 static td_value *parameter_like(td_graph *graph, const td_value *like) {
     if (!like || !td_graph_ok(graph, NULL)) return NULL;
-    td_tensor type = like->type;
-    for (int axis = 0; axis < type.shape.rank; axis++) type.shape.dims[axis] = TD_MAX(type.shape.dims[axis], TD_OPEN);
-    return td_input(graph, &type);
+    return td_input(graph,
+                    &(td_tensor){like->type.dtype, td_shape_opened(&like->type.shape), .element = like->type.element});
 }
 
 static void choose_recorded(loop *l) {
@@ -133,9 +130,9 @@ static void choose_recorded(loop *l) {
     for (size_t n = 0; n < l->body->nodes.count; n++) {
         td_node *node = l->body->nodes.items[n];
         bool records = !is_repeatable(node);
-        for (int i = 0; i < node->input_count; i++) records |= node->in[i] && is_list(node->in[i]);
+        for (int i = 0; i < node->input_count; i++) records |= node->in[i] && td_is_list(node->in[i]);
         for (td_value *out = node->out; records && out < node->out + node->output_count; out++)
-            if (!is_list(out) && !out->may_be_dead) push(l->b->graph, &l->recorded, out);
+            if (!td_is_list(out) && !out->may_be_dead) push(l->b->graph, &l->recorded, out);
     }
 }
 
@@ -157,7 +154,7 @@ static void record_trips(loop *l, td_value **map) {
         first[i] = l->node->in[i + 1];
         arguments[i] = parameter_like(body, l->body->inputs.items[i]);
         /* Lengths come first, so that the trip is the last to use each list and may change it in place. */
-        last[i] = is_list(first[i]) ? TD_EMIT(body, "SequenceLength", arguments[i]) : arguments[i];
+        last[i] = td_is_list(first[i]) ? TD_EMIT(body, "SequenceLength", arguments[i]) : arguments[i];
     }
     if (!td_graph_inline(body, l->body, (td_values){arguments, l->body->inputs.count}, next, map)) return;
     for (size_t i = 0; i <= l->carried; i++) td_graph_add_output(body, next[i]);
@@ -175,8 +172,7 @@ static void record_trips(loop *l, td_value **map) {
 
 static td_value *read_tape(const loop *l, td_graph *graph, size_t index, td_value *trip) {
     const td_value *value = l->recorded.items[index];
-    td_shape shape = is_list(value) ? TD_SCALAR : value->type.shape;
-    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = TD_MAX(shape.dims[axis], TD_OPEN);
+    td_shape shape = td_is_list(value) ? TD_SCALAR : td_shape_opened(&value->type.shape);
     td_value *declared = shape.rank < 0 ? NULL : td_int_vector(graph, shape.dims, (size_t)shape.rank);
     return TD_EMIT(graph, "TensorListGetItem", l->tapes[index], trip, declared);
 }
@@ -184,7 +180,7 @@ static td_value *read_tape(const loop *l, td_graph *graph, size_t index, td_valu
 /* A parameter as it was on that trip. A list is not recorded, and gets a stand-in for the rules to point at. */
 static td_value *past_parameter(const loop *l, td_graph *graph, size_t index, td_value *trip) {
     const td_value *parameter = l->body->inputs.items[index];
-    if (!is_list(parameter)) return read_tape(l, graph, index, trip);
+    if (!td_is_list(parameter)) return read_tape(l, graph, index, trip);
     td_value *stand_in = td_empty_list(graph, parameter->type.element);
     if (stand_in) stand_in->type.shape = parameter->type.shape;
     return stand_in;
@@ -241,7 +237,7 @@ static td_graph *backward_body(const loop *l, td_value **map) {
     for (size_t i = 0; i < count; i++) {
         td_value *like = i < l->carried ? l->body->inputs.items[i] : l->sources.items[i - l->carried];
         if (i >= l->carried || is_tracked(l, i))
-            given[i] = is_list(like)
+            given[i] = td_is_list(like)
                            ? td_input(body, &(td_tensor){TD_SEQUENCE, TD_ANY_SHAPE, .element = like->type.element})
                            : parameter_like(body, like);
         if (i < l->carried) arguments[i] = past_parameter(l, body, i, trip);
@@ -287,8 +283,7 @@ static void run_backward(loop *l, td_graph *body, td_value *const *dy) {
 }
 
 void td_backward_while(td_backward *b, td_node *node, td_value *const *dy) {
-    loop l = {b, node, node->subgraphs[0], (size_t)node->output_count,
-              .sources = find_sources(b, node, 1 + node->output_count)};
+    loop l = {b, node, node->subgraphs[0], (size_t)node->output_count, .sources = find_sources(b, node)};
     size_t value_count = td_graph_value_count(b->graph);
     td_value **maps = calloc(2 * value_count, sizeof *maps);
     if (!maps) td_graph_fail_memory(b->graph);

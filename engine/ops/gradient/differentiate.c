@@ -6,25 +6,17 @@
 /* Each nested loop or repeated gradient multiplies the size of the graph. */
 enum { MOST_VALUES = 500000 };
 
-td_value **td_value_array(td_graph *graph, size_t count) {
-    td_value **values = td_graph_ok(graph, NULL) ? TD_ARENA_NEW(td_graph_arena(graph), td_value *, count) : NULL;
-    if (!values) td_graph_fail_memory(graph);
-    return values;
-}
-
-static bool is_list(const td_value *value) { return value->type.dtype == TD_SEQUENCE; }
-
 static bool is_differentiable(const td_value *value) {
-    return td_dtype_in(is_list(value) ? value->type.element : value->type.dtype, TD_FLOATS);
+    return td_dtype_in(td_is_list(value) ? value->type.element : value->type.dtype, TD_FLOATS);
 }
 
 td_value *td_gradient_sum(td_graph *graph, td_value *a, td_value *b) {
-    return a && b && is_list(a) ? td_list_gradient_sum(graph, a, b) : td_accumulate(graph, a, b);
+    return a && b && td_is_list(a) ? td_list_gradient_sum(graph, a, b) : td_accumulate(graph, a, b);
 }
 
 td_value *td_gradient_or_zero(td_graph *graph, td_value *gradient, td_value *like) {
     if (gradient || !like) return gradient;
-    return is_list(like) ? td_empty_list(graph, like->type.element) : td_zeros_like(graph, like);
+    return td_is_list(like) ? td_empty_list(graph, like->type.element) : td_zeros_like(graph, like);
 }
 
 td_value *td_backward_owner(const td_backward *b, td_value *value) {
@@ -72,8 +64,7 @@ static void mark_loop(td_backward *b, td_node *node) {
         activate(b, &node->out[i], td_backward_active(b, body->inputs.items[i]));
 }
 
-/* Integers carry no gradient. But quantised ones stand for floats, so leaving their path out would be a wrong answer.
- */
+/* Integers carry no gradient. But quantised ones stand for floats, so leaving their path out would be wrong. */
 static void mark_quantized(td_backward *b, const td_node *node) {
     bool quantizes = td_node_is(node, "QuantizeLinear") && td_backward_active(b, node->in[0]);
     const td_node *quantizer = quantizes ? node : NULL;
@@ -102,8 +93,8 @@ static void mark_active(td_backward *b, const td_graph *graph) {
 /* Whether `user` can be dead, or pass `value` over, while `value` is live. */
 static bool may_skip(const td_node *user, const td_value *value) {
     if (user->op->role == TD_ROLE_SWITCH || user->op->role == TD_ROLE_MERGE) return true;
-    for (int i = 0; i < user->input_count + user->after_count; i++) {
-        const td_value *source = i < user->input_count ? user->in[i] : user->after[i - user->input_count];
+    for (int i = 0; i < td_node_source_count(user); i++) {
+        const td_value *source = td_node_source(user, i);
         if (source && source != value && source->may_be_dead) return true;
     }
     return false;
@@ -115,7 +106,7 @@ void td_backward_add(td_backward *b, const td_node *user, td_value *value, td_va
     td_graph *graph = b->graph;
     if (!share || !td_backward_active(b, value)) return;
     if (user && may_skip(user, value)) share = TD_EMIT(graph, "Merge", share, td_gradient_or_zero(graph, NULL, value));
-    if (!is_list(value) && value->type.shape.rank >= 0) share = td_reshape_like(graph, share, value);
+    if (!td_is_list(value) && value->type.shape.rank >= 0) share = td_reshape_like(graph, share, value);
     td_value **sum = &b->adjoints[td_backward_owner(b, value)->id].sum;
     *sum = td_gradient_sum(graph, *sum, share);
 }
@@ -204,23 +195,18 @@ static void sweep(td_backward *b, td_values of, td_value *const *seeds, td_value
     }
 }
 
-static td_value *uncaptured(td_value *value) {
-    while (value->node->captured) value = value->node->captured;
-    return value;
-}
-
 size_t td_captures_depending_on(td_graph *graph, td_values wrt, td_value **captures) {
     td_backward b = {graph, calloc(td_graph_value_count(graph) + 1, sizeof *b.adjoints)};
     if (!b.adjoints) return td_graph_fail_memory(graph), 0;
     for (size_t i = 0; i < wrt.count; i++)
         if (wrt.items[i]->node->captured || wrt.items[i]->node->op->role == TD_ROLE_VARIABLE)
-            ask(&b, uncaptured(wrt.items[i]));
+            ask(&b, td_value_uncaptured(wrt.items[i]));
     const td_graph *root = graph;
     while (root->parent) root = root->parent;
     mark_active(&b, root);
     size_t count = 0;
     for (size_t i = 0; i < graph->inputs.count; i++) {
-        td_value *input = graph->inputs.items[i], *source = uncaptured(input);
+        td_value *input = graph->inputs.items[i], *source = td_value_uncaptured(input);
         if (source != input && b.adjoints[source->id].active && !b.adjoints[td_backward_owner(&b, source)->id].asked)
             captures[count++] = input;
     }

@@ -21,6 +21,3 @@ bool td_lower_gradients(td_graph *graph);
 typedef void td_gradient_rule(td_grad *g);
 /* NULL if the op has none. If and While need none: their subgraphs are differentiated. */
 td_gradient_rule *td_gradient_rule_of(const td_op *op);
-
-/* Zeroed room that lasts as long as the graph. NULL after recording the failure. */
-td_value **td_value_array(td_graph *graph, size_t count);

@@ -41,8 +41,7 @@ static bool part_for(const td_tensor *positions, size_t at, const td_tensor *ite
     if (positions->shape.rank) {
         if (items->shape.rank == 0 || (size_t)items->shape.dims[0] != td_tensor_count(positions))
             return fail_item(items, err);
-        *part = td_tensor_rows(items, (int64_t)at, 1);
-        memmove(part->shape.dims, part->shape.dims + 1, (size_t)--part->shape.rank * sizeof(int64_t));
+        *part = td_tensor_row(items, (int64_t)at);
     }
     return td_index_read(positions, at, INT32_MAX, index, err);
 }
@@ -103,11 +102,7 @@ static bool open_run(const td_call *c, td_error *err) {
     size_t index;
     td_sequence *list = td_sequence_modify(c, err);
     if (!list || !td_index_read(c->in[1], 0, INT32_MAX, &index, err)) return false;
-    if (index >= list->count) return true;
-    if (!td_sequence_resize(list, list->count + 1, c->context, err)) return false;
-    memmove(list->items + index + 1, list->items + index, (list->count - 1 - index) * sizeof *list->items);
-    list->items[index] = (td_sequence_item){0};
-    return true;
+    return index >= list->count || td_sequence_open(list, index, c->context, err);
 }
 
 static bool join_shape(td_infer *c, td_error *err) { return td_infer_sizes(c, 1, &c->out[0].shape, err); }

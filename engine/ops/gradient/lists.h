@@ -6,6 +6,8 @@
 
 #include "engine/ops/gradient/differentiate.h"
 
+static inline bool td_is_list(const td_value *value) { return value->type.dtype == TD_SEQUENCE; }
+
 /* The rule of an op in engine/ops/sequence, or NULL. */
 td_gradient_rule *td_list_rule(const td_op *op);
 

@@ -115,7 +115,7 @@ static td_value *logits_behind(td_value *output, const char *op) {
     const td_node *node = td_made_by(value, op);
     if (!node) return output;
     int64_t axis = td_node_is(node, "Softmax") ? td_node_int(node, "axis") : -1;
-    return axis == -1 || axis == value->type.shape.rank - 1 ? node->in[0] : output;
+    return axis == -1 || (axis >= 0 && axis == value->type.shape.rank - 1) ? node->in[0] : output;
 }
 
 static td_value *over_all(td_graph *graph, const char *op, td_value *x) {

@@ -1,5 +1,5 @@
 /* Reading TensorLists and TensorArrays. An item that was never written reads as zeros, if its shape can be told. */
-#include "engine/graph/graph.h"
+#include "engine/graph/evaluate.h"
 #include "engine/ops/sequence/tensor_list.h"
 
 /* Some items of a list, in the order in which they are read. */
@@ -76,8 +76,10 @@ static bool copy_items(const td_call *c, const selection *s, size_t unset_bytes,
             memset(to, 0, bytes);
         to += bytes;
     }
-    if (!td_sequence_detach_strings(c, 0, err)) return false;
-    for (size_t i = 0; s->list->rules.clear_after_read && i < s->count; i++) {
+    if (!s->list->rules.clear_after_read) return true;
+    /* Strings point into the items, which are about to go. */
+    if (c->out[0].dtype == TD_STRING && !td_context_intern(c->context, &c->out[0], err)) return false;
+    for (size_t i = 0; i < s->count; i++) {
         if (!find_item(s->list, index_at(s, i), err)) return false; /* an index given twice */
         finish_read(s->list, index_at(s, i));
     }
@@ -103,15 +105,8 @@ static bool read_run(const td_call *c, td_error *err) {
     if ((c->in[2] || item->state != TD_ITEM_SET) && !common_shape(&s, c->in[2], false, &shape, err)) return false;
     if (item->state != TD_ITEM_SET)
         return td_call_allocate(c, 0, &shape, err) && copy_items(c, &s, td_tensor_bytes(&c->out[0]), err);
-    if (!td_sequence_share(c, 0, &item->tensor, err)) return false;
+    c->out[0] = td_tensor_retain(&item->tensor);
     finish_read(s.list, index);
-    return true;
-}
-
-static bool prepend(td_shape *shape, int64_t dim, td_error *err) {
-    if (!td_shape_push(shape, 0, err)) return false;
-    memmove(shape->dims + 1, shape->dims, (size_t)(shape->rank - 1) * sizeof *shape->dims);
-    shape->dims[0] = dim;
     return true;
 }
 
@@ -121,7 +116,7 @@ static bool stack_shape(td_infer *c, td_error *err) {
     if (!item_shape(c, err)) return false;
     if (c->out[0].shape.rank == TD_UNKNOWN_RANK) return true;
     bool counted = has_indices(c->node) && c->in[1]->shape.rank == 1;
-    return prepend(&c->out[0].shape, counted ? c->in[1]->shape.dims[0] : TD_OPEN, err);
+    return td_shape_insert(&c->out[0].shape, 0, counted ? c->in[1]->shape.dims[0] : TD_OPEN, err);
 }
 
 /* With no items to go by, sizes that are still open become 0. */
@@ -130,20 +125,15 @@ static void close_sizes(td_shape *shape) {
     for (int axis = 0; axis < shape->rank; axis++) shape->dims[axis] = TD_MAX(shape->dims[axis], 0);
 }
 
-/* What the graph has promised of an empty result, which the list itself may not know. */
-static void refine_by_node(const td_node *node, td_shape *shape) {
-    td_shape promised = node->out[0].type.shape;
-    for (int axis = 0; axis < promised.rank; axis++) promised.dims[axis] = TD_MAX(promised.dims[axis], TD_OPEN);
-    td_shape_refine(shape, &promised);
-}
-
 static bool stack_run(const td_call *c, td_error *err) {
     selection s = select_items(c->in[0], has_indices(c->node) ? c->in[1] : NULL);
     td_shape shape;
     if (!common_shape(&s, c->in[hint_input(c->node)], false, &shape, err)) return false;
-    if (shape.rank != TD_UNKNOWN_RANK && !prepend(&shape, (int64_t)s.count, err)) return false;
+    if (shape.rank != TD_UNKNOWN_RANK && !td_shape_insert(&shape, 0, (int64_t)s.count, err)) return false;
     if (s.count == 0) {
-        refine_by_node(c->node, &shape);
+        /* The graph may have promised more of an empty result than the list knows. */
+        td_shape promised = td_shape_opened(&c->node->out[0].type.shape);
+        td_shape_refine(&shape, &promised);
         if (shape.rank == TD_UNKNOWN_RANK) shape = TD_SHAPE(0);
         close_sizes(&shape);
     }

@@ -17,11 +17,6 @@ typedef struct {
     int64_t grow; /* a TensorList grows to take an index past its end */
 } write_attrs;
 
-static td_shape with_open_sizes(td_shape shape) {
-    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = TD_MAX(shape.dims[axis], TD_OPEN);
-    return shape;
-}
-
 bool td_list_read_shape(const td_tensor *given, td_shape *shape, td_error *err) {
     *shape = TD_ANY_SHAPE;
     if (!given || given->shape.rank == 0) return true;
@@ -54,12 +49,6 @@ static bool resize_to(const td_call *c, td_sequence *list, const td_tensor *size
     return td_sequence_resize(list, (size_t)count, c->context, err);
 }
 
-/* Serves both attribute structs, which begin with the dtype. */
-static bool create_types(td_infer *c, td_error *err) {
-    c->out[0].element = *(const td_dtype *)c->attrs;
-    return c->out[0].element != TD_SEQUENCE || td_fail(err, TD_UNSUPPORTED, "a list cannot hold lists");
-}
-
 static bool reserve_shape(td_infer *c, td_error *err) { return td_list_infer_shape(c, 1, &c->out[0].shape, err); }
 
 static bool reserve_run(const td_call *c, td_error *err) {
@@ -73,7 +62,7 @@ static bool declared_shape(const array_attrs *a, td_shape *shape, td_error *err)
     *shape = a->element_shape.items ? TD_SCALAR : TD_ANY_SHAPE;
     for (size_t i = 0; a->element_shape.items && i < a->element_shape.count; i++)
         if (!td_shape_push(shape, a->element_shape.items[i], err)) return false;
-    *shape = with_open_sizes(*shape);
+    *shape = td_shape_opened(shape);
     return true;
 }
 
@@ -85,12 +74,12 @@ static bool array_run(const td_call *c, td_error *err) {
     td_sequence *list = declared_shape(a, &shape, err) ? td_sequence_new(&c->out[0], a->dtype, &shape, err) : NULL;
     if (!list) return false;
     const char *origin = c->node->origin ? c->node->origin : "with no name";
-    list->rules = (td_array_rules){.name = a->tensor_array_name.size ? a->tensor_array_name.data : origin,
+    list->rules = (td_array_rules){.name = strdup(a->tensor_array_name.size ? a->tensor_array_name.data : origin),
                                    .is_array = true,
                                    .dynamic_size = a->dynamic_size,
                                    .clear_after_read = a->clear_after_read,
                                    .identical_shapes = a->identical_element_shapes};
-    return resize_to(c, list, c->in[0], err);
+    return list->rules.name ? resize_to(c, list, c->in[0], err) : td_fail_memory(err);
 }
 
 static bool resize_run(const td_call *c, td_error *err) {
@@ -116,12 +105,7 @@ static bool write_run(const td_call *c, td_error *err) {
     return list && td_list_read_scalar(c->in[1], "index", &index, err) && write_item(c, list, index, c->in[2], err);
 }
 
-static td_shape row_shape(const td_shape *whole) {
-    if (whole->rank < 1) return TD_ANY_SHAPE;
-    td_shape row = {.rank = whole->rank - 1};
-    memcpy(row.dims, whole->dims + 1, (size_t)row.rank * sizeof *row.dims);
-    return row;
-}
+static td_shape row_shape(const td_shape *whole) { return whole->rank < 1 ? TD_ANY_SHAPE : td_shape_without(whole, 0); }
 
 /* What is known of a list's items once tensors of shape `written` are among them. */
 static void infer_written(td_infer *c, td_shape written) {
@@ -154,8 +138,7 @@ static bool write_rows(const td_call *c, td_sequence *list, const td_tensor *ind
     td_tensor whole;
     bool ok = td_tensor_keep(&whole, source, err);
     for (size_t i = 0; ok && i < count; i++) {
-        td_tensor row = td_tensor_rows(&whole, (int64_t)i, 1);
-        row.shape = row_shape(&whole.shape);
+        td_tensor row = td_tensor_row(&whole, (int64_t)i);
         ok = indices ? write_item(c, list, td_tensor_int(indices, i), &row, err)
                      : td_sequence_put(list, i, &row, c->context, err);
     }
@@ -169,12 +152,6 @@ static bool scatter_run(const td_call *c, td_error *err) {
     /* Even no rows tell the shape of the items, which an empty result needs. */
     td_shape row = row_shape(&c->in[2]->shape);
     if (list->rules.identical_shapes) td_shape_refine(&list->element_shape, &row);
-    return true;
-}
-
-static bool from_tensor_types(td_infer *c, td_error *err) {
-    (void)err;
-    c->out[0].element = c->in[0]->dtype;
     return true;
 }
 
@@ -255,16 +232,16 @@ static const td_field write_fields[] = {{TD_FIELD(write_attrs, grow, INT)}};
 /* Ops on a TensorArray change it, so they are marked as random: never folded, merged or moved out of a loop. */
 TD_OP_FAMILY(list_write) = {
     {TD_LIST_OP("TensorListReserve", "I I?", "Q", 0), .fields = TD_FIELDS(reserve_attrs, reserve_fields),
-     .types = create_types, .shape = reserve_shape, .run = reserve_run},
-    {TD_LIST_OP("TensorListFromTensor", "T I?", "Q", 0), .types = from_tensor_types, .shape = from_tensor_shape,
-     .run = from_tensor_run},
+     .types = td_sequence_types_declared, .shape = reserve_shape, .run = reserve_run},
+    {TD_LIST_OP("TensorListFromTensor", "T I?", "Q", 0), .types = td_sequence_types_like_input,
+     .shape = from_tensor_shape, .run = from_tensor_run},
     {TD_LIST_OP("TensorListResize", "Q I", "Q", 0), .types = td_sequence_types_modify, .shape = td_shape_like_input,
      .run = resize_run},
     {WRITE_OP("TensorListSetItem", 0, write_shape, write_run)},
     {WRITE_OP("TensorListScatter", 0, scatter_shape, scatter_run)},
     {WRITE_OP("TensorListSplit", 0, split_shape, split_run)},
     {TD_LIST_OP("TensorArray", "I", "Q", TD_OP_RANDOM), .fields = TD_FIELDS(array_attrs, array_fields),
-     .types = create_types, .shape = array_shape, .run = array_run},
+     .types = td_sequence_types_declared, .shape = array_shape, .run = array_run},
     {WRITE_OP("TensorArrayWrite", TD_OP_RANDOM, write_shape, write_run)},
     {WRITE_OP("TensorArrayScatter", TD_OP_RANDOM, scatter_shape, scatter_run)},
     {WRITE_OP("TensorArraySplit", TD_OP_RANDOM, split_shape, split_run)},

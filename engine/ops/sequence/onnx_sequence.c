@@ -1,6 +1,7 @@
 /* ONNX's sequence ops. Their lists have no unset items, but one that came from a TensorList op may. */
 #include "engine/graph/graph.h"
-#include "engine/ops/sequence/sequence.h"
+#include "engine/ops/sequence/tensor_list.h"
+#include "engine/ops/support/copy.h"
 
 typedef struct {
     td_dtype dtype;
@@ -14,19 +15,8 @@ typedef struct {
     int64_t axis, new_axis;
 } concat_attrs;
 
-static bool empty_types(td_infer *c, td_error *err) {
-    c->out[0].element = ((const empty_attrs *)c->attrs)->dtype;
-    return c->out[0].element != TD_SEQUENCE || td_fail(err, TD_UNSUPPORTED, "a sequence cannot hold sequences");
-}
-
 static bool empty_run(const td_call *c, td_error *err) {
     return td_sequence_new(&c->out[0], ((const empty_attrs *)c->attrs)->dtype, &TD_ANY_SHAPE, err) != NULL;
-}
-
-static bool types_from_tensor(td_infer *c, td_error *err) {
-    (void)err;
-    c->out[0].element = c->in[0]->dtype;
-    return true;
 }
 
 static bool construct_shape(td_infer *c, td_error *err) {
@@ -47,9 +37,8 @@ static bool construct_run(const td_call *c, td_error *err) {
 /* Negative positions count from the end. An absent one is `last`, the highest that the op accepts. */
 static bool read_position(const td_sequence *list, const td_tensor *position, int64_t last, size_t *index,
                           td_error *err) {
-    if (position && td_tensor_count(position) != 1)
-        return td_fail(err, TD_INVALID, "the position has shape %s, not one element", TD_SHAPE_TEXT(&position->shape));
-    int64_t given = position ? td_tensor_int(position, 0) : last;
+    int64_t given = last;
+    if (position && !td_list_read_scalar(position, "position", &given, err)) return false;
     int64_t resolved = given < 0 ? given + (int64_t)list->count : given;
     *index = (size_t)resolved;
     if (resolved >= 0 && resolved <= last) return true;
@@ -76,8 +65,10 @@ static bool insert_run(const td_call *c, td_error *err) {
 static bool at_run(const td_call *c, td_error *err) {
     size_t index;
     const td_sequence *list = td_sequence_of(c->in[0]);
-    return read_position(list, c->in[1], (int64_t)list->count - 1, &index, err) && require_set(list, index, err) &&
-           td_sequence_share(c, 0, &list->items[index].tensor, err);
+    if (!read_position(list, c->in[1], (int64_t)list->count - 1, &index, err) || !require_set(list, index, err))
+        return false;
+    c->out[0] = td_tensor_retain(&list->items[index].tensor);
+    return true;
 }
 
 static bool erase_run(const td_call *c, td_error *err) {
@@ -85,12 +76,6 @@ static bool erase_run(const td_call *c, td_error *err) {
     td_sequence *list = td_sequence_modify(c, err);
     if (!list || !read_position(list, c->in[1], (int64_t)list->count - 1, &index, err)) return false;
     td_sequence_erase(list, index);
-    return true;
-}
-
-static bool length_shape(td_infer *c, td_error *err) {
-    (void)err;
-    c->out[0].shape = TD_SCALAR;
     return true;
 }
 
@@ -104,10 +89,7 @@ static bool length_run(const td_call *c, td_error *err) {
 
 static td_shape part_shape(td_shape shape, int axis, int64_t length, bool keep_axis) {
     shape.dims[axis] = length;
-    if (keep_axis) return shape;
-    shape.rank--;
-    memmove(shape.dims + axis, shape.dims + axis + 1, (size_t)(shape.rank - axis) * sizeof *shape.dims);
-    return shape;
+    return keep_axis ? shape : td_shape_without(&shape, axis);
 }
 
 static bool split_shape(td_infer *c, td_error *err) {
@@ -126,8 +108,8 @@ static bool append_part(const td_call *c, td_sequence *list, int axis, int64_t f
     if (!td_tensor_new(&part, whole->dtype, &shape, err)) return false;
     size_t unit = td_shape_span(&whole->shape, axis + 1, whole->shape.rank) * td_dtype_size(whole->dtype);
     size_t run = (size_t)length * unit, stride = (size_t)whole->shape.dims[axis] * unit;
-    for (size_t row = 0, rows = run ? td_shape_span(&whole->shape, 0, axis) : 0; row < rows; row++)
-        memcpy((char *)part.data + row * run, (const char *)whole->data + row * stride + (size_t)first * unit, run);
+    td_copy_rows(NULL, part.data, run, (const char *)whole->data + (size_t)first * unit, stride,
+                 td_shape_span(&whole->shape, 0, axis), run);
     bool ok = td_sequence_insert(list, list->count, &part, c->context, err);
     td_tensor_release(&part);
     return ok;
@@ -161,12 +143,8 @@ static bool split_run(const td_call *c, td_error *err) {
 /* An item's shape as a part of the result, and the axis along which the parts are joined. */
 static bool joined_shape(const concat_attrs *a, const td_shape *item, td_shape *shape, int *axis, td_error *err) {
     *shape = *item;
-    if (a->new_axis && !td_shape_push(shape, 1, err)) return false;
-    if (!td_axis_resolve(a->axis, shape->rank, axis, err)) return false;
-    if (!a->new_axis) return true;
-    memcpy(shape->dims + *axis + 1, item->dims + *axis, (size_t)(item->rank - *axis) * sizeof *item->dims);
-    shape->dims[*axis] = 1;
-    return true;
+    return td_axis_resolve(a->axis, item->rank + (a->new_axis != 0), axis, err) &&
+           (!a->new_axis || td_shape_insert(shape, *axis, 1, err));
 }
 
 static bool concat_shape(td_infer *c, td_error *err) {
@@ -198,11 +176,10 @@ static bool concat_run(const td_call *c, td_error *err) {
     for (size_t i = 0; bytes && i < list->count; i++) {
         const td_tensor *item = &list->items[i].tensor;
         size_t run = td_tensor_bytes(item) / rows;
-        for (size_t row = 0; run && row < rows; row++)
-            memcpy((char *)c->out[0].data + row * (bytes / rows) + offset, (const char *)item->data + row * run, run);
+        td_copy_rows(NULL, (char *)c->out[0].data + offset, bytes / rows, item->data, run, rows, run);
         offset += run;
     }
-    return td_sequence_detach_strings(c, 0, err);
+    return true;
 }
 
 static const td_field empty_fields[] = {{TD_FIELD(empty_attrs, dtype, DTYPE), .integer = TD_FLOAT32}};
@@ -215,13 +192,12 @@ static const td_field concat_fields[] = {
     {TD_FIELD(concat_attrs, new_axis, INT)},
 };
 
-#define SEQUENCE_OP(op, from, to)                                                                                      \
-    .name = (op), .inputs = (from), .outputs = (to), .dtypes = TD_ELEMENTS, .flags = TD_OP_ALLOCATES | TD_OP_ANY_RANK
+#define SEQUENCE_OP(op, from, to) TD_LIST_OP(op, from, to, 0)
 
 TD_OP_FAMILY(onnx_sequence) = {
-    {SEQUENCE_OP("SequenceEmpty", "", "Q"), .fields = TD_FIELDS(empty_attrs, empty_fields), .types = empty_types,
-     .run = empty_run},
-    {SEQUENCE_OP("SequenceConstruct", "T+", "Q"), .types = types_from_tensor, .shape = construct_shape,
+    {SEQUENCE_OP("SequenceEmpty", "", "Q"), .fields = TD_FIELDS(empty_attrs, empty_fields),
+     .types = td_sequence_types_declared, .run = empty_run},
+    {SEQUENCE_OP("SequenceConstruct", "T+", "Q"), .types = td_sequence_types_like_input, .shape = construct_shape,
      .run = construct_run},
     {SEQUENCE_OP("SequenceInsert", "Q T I?", "Q"), .types = td_sequence_types_modify, .shape = insert_shape,
      .run = insert_run},
@@ -229,9 +205,9 @@ TD_OP_FAMILY(onnx_sequence) = {
      .run = at_run},
     {SEQUENCE_OP("SequenceErase", "Q I?", "Q"), .types = td_sequence_types_modify, .shape = td_shape_like_input,
      .run = erase_run},
-    {SEQUENCE_OP("SequenceLength", "Q", "I"), .shape = length_shape, .run = length_run},
+    {SEQUENCE_OP("SequenceLength", "Q", "I"), .shape = td_shape_scalar, .run = length_run},
     {SEQUENCE_OP("SplitToSequence", "T I?", "Q"), .fields = TD_FIELDS(split_attrs, split_fields),
-     .types = types_from_tensor, .shape = split_shape, .run = split_run},
+     .types = td_sequence_types_like_input, .shape = split_shape, .run = split_run},
     {SEQUENCE_OP("ConcatFromSequence", "Q", "A"), .fields = TD_FIELDS(concat_attrs, concat_fields),
      .types = td_sequence_types_read, .shape = concat_shape, .run = concat_run},
     {0},

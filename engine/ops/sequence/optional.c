@@ -23,12 +23,6 @@ static bool none_types(td_infer *c, td_error *err) {
 
 static bool none_run(const td_call *c, td_error *err) { return td_call_allocate(c, 0, &TD_NO_ELEMENT_SHAPE, err); }
 
-static bool has_shape(td_infer *c, td_error *err) {
-    (void)err;
-    c->out[0].shape = TD_SCALAR;
-    return true;
-}
-
 static bool has_run(const td_call *c, td_error *err) {
     (void)err;
     *(uint8_t *)c->out[0].data = td_optional_has_element(c->in[0]);
@@ -46,7 +40,7 @@ TD_OP_FAMILY(optional) = {
     /* It has no shape rule, so that nothing is inferred from the shape that marks it. */
     {"OptionalNone", "", "A", .flags = TD_OP_ALLOCATES | TD_OP_INTERNAL, .fields = TD_FIELDS(none_attrs, none_fields),
      .types = none_types, .run = none_run},
-    {"OptionalHasElement", "A?", "B", .flags = TD_OP_ANY_RANK, .shape = has_shape, .run = has_run},
+    {"OptionalHasElement", "A?", "B", .flags = TD_OP_ANY_RANK, .shape = td_shape_scalar, .run = has_run},
     {"OptionalGetElement", "T", "T", TD_ANY_DTYPE, TD_OP_ALLOCATES, .run = get_run},
     {0},
 };

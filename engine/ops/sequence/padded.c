@@ -50,12 +50,6 @@ static bool pad_run(const td_call *c, td_error *err) {
     return true;
 }
 
-static bool unpad_types(td_infer *c, td_error *err) {
-    (void)err;
-    c->out[0].element = c->in[STACK]->dtype;
-    return true;
-}
-
 /* `shapes` is NULL where each item fills its place. */
 static bool unpad_item(const td_call *c, const td_tensor *shapes, size_t index, td_sequence *list, td_error *err) {
     const td_tensor *stack = c->in[STACK];
@@ -94,7 +88,7 @@ static bool unpad_run(const td_call *c, td_error *err) {
 TD_OP_FAMILY(padded) = {
     {"SequencePad", "Q", "A I", .flags = TD_OP_ALLOCATES | TD_OP_INTERNAL, .types = td_sequence_types_read,
      .run = pad_run},
-    {"SequenceUnpad", "T I", "Q", TD_ELEMENTS, TD_OP_ALLOCATES | TD_OP_INTERNAL, .types = unpad_types,
+    {"SequenceUnpad", "T I", "Q", TD_ELEMENTS, TD_OP_ALLOCATES | TD_OP_INTERNAL, .types = td_sequence_types_like_input,
      .run = unpad_run},
     {0},
 };

@@ -2,10 +2,13 @@
 
 #include "engine/base/vector.h"
 
+enum { ITEM_OVERHEAD = 2 * sizeof(td_sequence_item) + sizeof(td_storage) + TD_ALIGNMENT };
+
 static void destroy(td_storage *storage) {
     td_sequence *list = TD_CONTAINER_OF(storage, td_sequence, storage);
     for (size_t i = 0; i < list->count; i++) td_tensor_release(&list->items[i].tensor);
     free(list->items);
+    free(list->rules.name);
     free(list);
 }
 
@@ -44,12 +47,13 @@ td_sequence *td_sequence_modify(const td_call *c, td_error *err) {
     return list;
 }
 
+size_t td_sequence_bytes(const td_sequence *list) { return sizeof *list + list->bytes + list->count * ITEM_OVERHEAD; }
+
 /* The run does not count what a list holds, so each growth answers for the whole list. */
 static bool afford(const td_sequence *list, size_t count, size_t extra, const td_context *context, td_error *err) {
-    enum { ITEM_OVERHEAD = 2 * sizeof(td_sequence_item) + sizeof(td_storage) + TD_ALIGNMENT };
     if (count > TD_MAX_TENSOR_BYTES / ITEM_OVERHEAD)
         return td_fail(err, TD_TOO_LARGE, "a list of %zu tensors is too large", count);
-    return !context || td_context_afford(context, list->bytes + extra + count * ITEM_OVERHEAD, err);
+    return td_context_afford(context, list->bytes + extra + count * ITEM_OVERHEAD, err);
 }
 
 bool td_sequence_resize(td_sequence *list, size_t count, const td_context *context, td_error *err) {
@@ -87,43 +91,24 @@ bool td_sequence_put(td_sequence *list, size_t index, const td_tensor *tensor, c
     return true;
 }
 
-bool td_sequence_insert(td_sequence *list, size_t index, const td_tensor *tensor, const td_context *context,
-                        td_error *err) {
+bool td_sequence_open(td_sequence *list, size_t index, const td_context *context, td_error *err) {
     size_t moved = list->count - index;
     if (!td_sequence_resize(list, list->count + 1, context, err)) return false;
-    if (moved) {
-        memmove(list->items + index + 1, list->items + index, moved * sizeof *list->items);
-        list->items[index] = (td_sequence_item){0};
-    }
-    return td_sequence_put(list, index, tensor, context, err);
+    if (!moved) return true;
+    memmove(list->items + index + 1, list->items + index, moved * sizeof *list->items);
+    list->items[index] = (td_sequence_item){0};
+    return true;
+}
+
+bool td_sequence_insert(td_sequence *list, size_t index, const td_tensor *tensor, const td_context *context,
+                        td_error *err) {
+    return td_sequence_open(list, index, context, err) && td_sequence_put(list, index, tensor, context, err);
 }
 
 void td_sequence_erase(td_sequence *list, size_t index) {
     td_sequence_drop(list, index, TD_ITEM_UNSET);
     list->count--;
     memmove(list->items + index, list->items + index + 1, (list->count - index) * sizeof *list->items);
-}
-
-bool td_sequence_share(const td_call *c, int output, const td_tensor *item, td_error *err) {
-    if (item->dtype != TD_STRING) {
-        c->out[output] = td_tensor_retain(item);
-        return true;
-    }
-    if (!td_call_allocate(c, output, &item->shape, err)) return false;
-    memcpy(c->out[output].data, item->data, td_tensor_bytes(item));
-    return td_sequence_detach_strings(c, output, err);
-}
-
-bool td_sequence_detach_strings(const td_call *c, int output, td_error *err) {
-    if (c->out[output].dtype != TD_STRING) return true;
-    td_slice *strings = c->out[output].data;
-    for (size_t i = 0, count = td_tensor_count(&c->out[output]); i < count; i++) {
-        char *text = td_call_text(c, strings[i].size, err);
-        if (!text) return false;
-        if (strings[i].size) memcpy(text, strings[i].data, strings[i].size);
-        strings[i].data = text;
-    }
-    return true;
 }
 
 td_tensor td_tensor_rows(const td_tensor *whole, int64_t first, int64_t count) {
@@ -134,12 +119,10 @@ td_tensor td_tensor_rows(const td_tensor *whole, int64_t first, int64_t count) {
     return rows;
 }
 
-bool td_shape_refine(td_shape *shape, const td_shape *other) {
-    if (!td_shape_compatible(shape, other)) return false;
-    if (shape->rank == TD_UNKNOWN_RANK) *shape = *other;
-    for (int axis = 0; axis < other->rank; axis++)
-        shape->dims[axis] = td_dim_merge(shape->dims[axis], other->dims[axis]);
-    return true;
+td_tensor td_tensor_row(const td_tensor *whole, int64_t index) {
+    td_tensor row = td_tensor_rows(whole, index, 1);
+    row.shape = td_shape_without(&whole->shape, 0);
+    return row;
 }
 
 bool td_sequence_fail(const td_sequence *list, td_error *err, const char *format, ...) {
@@ -147,8 +130,19 @@ bool td_sequence_fail(const td_sequence *list, td_error *err, const char *format
     va_start(arguments, format);
     td_error_set_list(err, TD_INVALID, format, arguments);
     va_end(arguments);
-    if (list->rules.is_array) td_error_prefix(err, "TensorArray %s", list->rules.name);
+    if (list->rules.name) td_error_prefix(err, "TensorArray %s", list->rules.name);
     return false;
+}
+
+bool td_sequence_types_declared(td_infer *c, td_error *err) {
+    c->out[0].element = *(const td_dtype *)c->attrs;
+    return c->out[0].element != TD_SEQUENCE || td_fail(err, TD_UNSUPPORTED, "a list cannot hold lists");
+}
+
+bool td_sequence_types_like_input(td_infer *c, td_error *err) {
+    (void)err;
+    c->out[0].element = c->in[0]->dtype;
+    return true;
 }
 
 bool td_sequence_types_modify(td_infer *c, td_error *err) {

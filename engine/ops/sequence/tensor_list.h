@@ -1,4 +1,4 @@
-/* What TensorList and TensorArray ops share. They differ only in how the list is made, and so in its rules. */
+/* What the ops on lists share. A TensorList and a TensorArray differ only in how they are made, and so in rules. */
 #pragma once
 
 #include "engine/ops/sequence/sequence.h"

@@ -31,12 +31,6 @@ static bool shape_run(const td_call *c, td_error *err) {
     return true;
 }
 
-static bool size_shape(td_infer *c, td_error *err) {
-    (void)err;
-    c->out[0].shape = TD_SCALAR;
-    return true;
-}
-
 static bool size_run(const td_call *c, td_error *err) {
     (void)err;
     *(int64_t *)c->out[0].data = td_shape_product(&c->in[0]->shape, 0, c->in[0]->shape.rank);
@@ -116,7 +110,7 @@ static bool range_run(const td_call *c, td_error *err) {
 TD_OP_FAMILY(shape) = {
     {"Shape", "T", "I", TD_ELEMENTS, TD_OP_READS_SHAPE | TD_OP_ANY_RANK, .fields = TD_FIELDS(shape_attrs, shape_fields),
      .shape = shape_shape, .run = shape_run},
-    {"Size", "T", "I", TD_ELEMENTS, TD_OP_READS_SHAPE | TD_OP_ANY_RANK, .shape = size_shape, .run = size_run},
+    {"Size", "T", "I", TD_ELEMENTS, TD_OP_READS_SHAPE | TD_OP_ANY_RANK, .shape = td_shape_scalar, .run = size_run},
     {"ConstantOfShape", "I", "A", .flags = TD_OP_SIZED, .fields = TD_FIELDS(fill_attrs, fill_fields),
      .types = fill_types, .shape = fill_shape, .run = fill_run},
     {"Range", "T T T", "T", TD_WIDE_FLOATS | TD_SIGNED, .shape = range_shape, .run = range_run},

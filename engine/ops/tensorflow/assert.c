@@ -16,12 +16,6 @@ static void show(const td_tensor *tensor, td_error *err) {
     td_error_append(err, "%s%s", count > MOST_SHOWN ? "..." : "", tensor->shape.rank ? "]" : "");
 }
 
-static bool assert_shape(td_infer *c, td_error *err) {
-    (void)err;
-    c->out[0].shape = TD_SCALAR;
-    return true;
-}
-
 static bool assert_run(const td_call *c, td_error *err) {
     size_t count = td_tensor_count(c->in[0]);
     *(bool *)c->out[0].data = true;
@@ -32,6 +26,6 @@ static bool assert_run(const td_call *c, td_error *err) {
 }
 
 TD_OP_FAMILY(assert) = {
-    {"Assert", "B A*", "B", .flags = TD_OP_INTERNAL | TD_OP_ANY_RANK, .shape = assert_shape, .run = assert_run},
+    {"Assert", "B A*", "B", .flags = TD_OP_INTERNAL | TD_OP_ANY_RANK, .shape = td_shape_scalar, .run = assert_run},
     {0},
 };

@@ -177,3 +177,23 @@ def test_a_sequence_crosses_the_wire_padded_with_its_shapes(daemon):
     assert daemon.run("append", feeds, ["t_shapes"])["t_shapes"].tolist() == [[2], [2], [3]]
     with pytest.raises(ServerError, match=r"400 .*item 1 has a size of 3 where 2 were sent"):
         daemon.run("append", feeds | {"s_shapes": [[2], [3]]})
+
+
+def test_a_failure_is_traced_to_the_sizes_that_were_fed(run_onnx):
+    masked = model("""
+        main (float[batch, seq] ids, float[batch, seq] mask) => (float[batch, 3] y) {
+            seen = Mul (ids, mask)
+            places = Constant <value = float[3] {1, 2, 3}> ()
+            y = Add (seen, places)
+        }""")
+
+    def run(ids, mask):
+        return run_onnx(masked, {"ids": np.ones(ids, np.float32), "mask": np.ones(mask, np.float32)})["y"]
+
+    assert run((2, 3), (1, 1)).tolist() == [[2, 3, 4]] * 2
+    with pytest.raises(ServerError, match="broadcast; the dimension 'seq' is 3 in input 'ids' but 2 in input 'mask'"):
+        run((2, 3), (2, 2))
+    with pytest.raises(ServerError, match=r"broadcast; the request has 'ids' \[2, 4\], 'mask' \[2, 4\]"):
+        run((2, 4), (2, 4))
+    with pytest.raises(ServerError, match=r"add the batch dimension, as in \[1, 3\]"):
+        run(3, (1, 3))

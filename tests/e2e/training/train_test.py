@@ -189,6 +189,14 @@ def test_losses(daemon, scope, loss, criterion):
     oracle.assert_close(variable(daemon, scope, "linear/fc.w"), w.astype(np.float32), 1e-5)
 
 
+@pytest.mark.parametrize("shape", [{"shape": [None, 3]}, {}])
+def test_a_softmax_over_another_axis_is_not_taken_for_the_losses_own(daemon, scope, shape):
+    nodes = [node("x", "Input", **shape), node("b", "Variable", initializer=[0.0, 0, 0]), node("z", "Add", "x", "b")]
+    daemon.upload("columns", graph(*nodes, node("y", "Softmax", "z", axis=-2)))
+    reply = train(daemon, "columns", scope, {"x": SHARES.tolist()}, labelled("cross_entropy", CLASSES, output="y"))
+    assert reply["loss"] == pytest.approx(by_class(np.exp(SHARES) / np.exp(SHARES).sum(0))[0], 1e-5)
+
+
 def test_one_call_predicts_and_learns_and_only_its_scope_changes(daemon, scope):
     feeds, other = {"x": X.tolist()}, new_scope(daemon, durable=False)
     before = daemon.run("linear", feeds)["logits"]
