@@ -35,7 +35,7 @@ typedef struct {
 typedef bool td_descend(const td_descent *rule, const td_descent_span *span);
 
 /* Beyond that depth a product outweighs its update, and the general kernel is better. */
-enum { TD_DESCENT_BLOCK_ROWS = 4, TD_DESCENT_MOST_DEPTH = 48 };
+enum { TD_DESCENT_BLOCK_ROWS = 8, TD_DESCENT_MOST_DEPTH = 48 };
 
 /* A gradient that is yet to be multiplied out: the transpose of a dense matrix of `depth` by `rows`, times a packed
  * one (gemm.h). */

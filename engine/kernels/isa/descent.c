@@ -2,7 +2,9 @@
 #include "engine/base/size.h"
 #include "engine/kernels/isa/gemm_tile.h"
 
-enum { FAR = 1024, NEAR = 256 }; /* floats to prefetch ahead; the processor does not cross pages by itself */
+/* Floats to prefetch ahead, since the processor does not cross pages by itself. Large arrays start at much the same
+ * place in a page, and STAGGER keeps them from all missing the TLB at once. */
+enum { FAR = 1024, NEAR = 256, STAGGER = 176 };
 
 /* A rule's numbers in the type that they are used in. */
 #define FACTORS(real)                                                                                                  \
@@ -77,19 +79,23 @@ static bool descend_float32(const td_descent *rule, const td_descent_span *span)
     return rule->moments == 1 ? step_span(1, true, rule, *span) : step_span(0, true, rule, *span);
 }
 
-#define EACH_SUM                                                                                                       \
-    TD_UNROLL for (size_t r = 0; r < TD_DESCENT_BLOCK_ROWS; r++) TD_UNROLL for (size_t v = 0; v < TILE_VECTORS; v++)
+/* The sums take half of the registers. The tile is tall, because the right factor comes from L2 once for each. */
+enum { ROWS = TD_REGISTERS / 4, VECTORS = 2, COLUMNS = VECTORS * TD_LANES };
+_Static_assert(ROWS <= (int)TD_DESCENT_BLOCK_ROWS, "the scratch holds two blocks");
 
-TD_INLINE void add_outer_product(vf32 sums[][TILE_VECTORS], const float *left, const float *right) {
-    vf32 row[TILE_VECTORS];
+#define EACH_SUM TD_UNROLL for (size_t r = 0; r < ROWS; r++) TD_UNROLL for (size_t v = 0; v < VECTORS; v++)
+
+TD_INLINE void add_outer_product(vf32 sums[][VECTORS], const float *left, const float *right) {
+    vf32 row[VECTORS];
     TD_UNROLL
-    for (size_t v = 0; v < TILE_VECTORS; v++) row[v] = vf32_load(right + v * TD_LANES);
+    for (size_t v = 0; v < VECTORS; v++) row[v] = vf32_load(right + v * TD_LANES);
     EACH_SUM sums[r][v] = vf32_fma(vf32_splat(left[r]), row[v], sums[r][v]);
 }
 
 TD_INLINE vf32 step_next(const vector_factors *f, const td_descent_span *span, size_t at, vf32 probe) {
     TD_UNROLL
-    for (int part = 0; part < TD_DESCENT_PARTS; part++) __builtin_prefetch((const float *)span->from[part] + at + NEAR);
+    for (size_t part = 0; part < TD_DESCENT_PARTS; part++)
+        __builtin_prefetch((const float *)span->from[part] + at + NEAR + part * STAGGER);
     return step_vector(2, false, f, span, at, TD_LANES, probe);
 }
 
@@ -98,15 +104,16 @@ TD_INLINE vf32 step_next(const vector_factors *f, const td_descent_span *span, s
 __attribute__((noinline)) static bool multiply_and_step(const vector_factors *factors, td_descent_span pending,
                                                         const td_descent_product *product, const float *left,
                                                         float *block) {
-    enum { ROWS = TD_DESCENT_BLOCK_ROWS, STEPS = 8 / TILE_VECTORS }; /* of the depth, for each vector applied */
+    enum { STEPS = 32 / (ROWS * VECTORS) }; /* of the depth, for each vector applied */
     const size_t depth = product->depth, columns = product->columns, whole = pending.count / TD_LANES * TD_LANES;
     const vector_factors f = *factors;
-    const float *right = product->packed_right;
     vf32 probe = vf32_zero();
-    for (size_t column = 0, at = 0; column < columns; column += PANEL_COLUMNS) {
-        vf32 sums[ROWS][TILE_VECTORS];
+    for (size_t column = 0, at = 0; column < columns; column += COLUMNS) {
+        const float *right =
+            product->packed_right + column / PANEL_COLUMNS * PANEL_COLUMNS * depth + column % PANEL_COLUMNS;
+        vf32 sums[ROWS][VECTORS];
         EACH_SUM sums[r][v] = vf32_zero();
-        size_t end = TD_MIN(at + ROWS * PANEL_COLUMNS, whole), mixed_end = TD_MIN(end, at + depth / STEPS * TD_LANES);
+        size_t end = TD_MIN(at + ROWS * COLUMNS, whole), mixed_end = TD_MIN(end, at + depth / STEPS * TD_LANES);
         const float *a = left;
         for (; at < mixed_end; at += TD_LANES) {
             TD_UNROLL
@@ -124,7 +131,6 @@ __attribute__((noinline)) static bool multiply_and_step(const vector_factors *fa
 }
 
 static bool adam_on_product(const td_descent *rule, const td_descent_span *span, const td_descent_product *p) {
-    enum { ROWS = TD_DESCENT_BLOCK_ROWS };
     const vector_factors f = FACTORS_OF(rule, as_vector);
     float left[TD_DESCENT_MOST_DEPTH][ROWS] = {0};
     td_descent_span pending = *span;

@@ -6,9 +6,10 @@
 #define LEAST_B_FLOATS ((size_t)96 * 1024)
 #define COPY_FLOATS ((size_t)32 * 1024)
 
-/* For a column-major B: two vectors of A's rows, times columns of B whose elements are broadcast. */
+/* For a column-major B: two vectors of A's rows, times columns of B whose elements are broadcast. Columns a power of
+ * two apart all fall in one set of L1, so there are no more of them than it has ways to spare. */
 #define GROUP_ROWS ((size_t)2 * TD_LANES)
-#define TURNED_COLUMNS (3 * TILE_VECTORS)
+#define TURNED_COLUMNS TD_MIN(3 * TILE_VECTORS, (size_t)8)
 #define CHUNK_COLUMNS ((size_t)48) /* whole tiles and whole vectors */
 
 /* For a row-major B: rows of A by vectors of B, over a band of B's rows. */
@@ -39,7 +40,10 @@ TD_INLINE void turned_tile(float *out, const float *a, const float *b, size_t b_
         column[j] = b + TD_MIN(j, columns - 1) * b_stride;
         sums[j][0] = sums[j][1] = vf32_zero();
     }
+    /* The next tile's columns, if they are adjacent. */
+    const float *upcoming = b + TURNED_COLUMNS * b_stride;
     _Pragma("GCC unroll 2") for (size_t k = 0; k < depth; k++, a += GROUP_ROWS) {
+        __builtin_prefetch(upcoming + k * TURNED_COLUMNS, 0, 2);
         vf32 upper = vf32_load(a), lower = vf32_load(a + TD_LANES);
         TD_UNROLL
         for (size_t j = 0; j < TURNED_COLUMNS; j++) {
