@@ -55,8 +55,9 @@ static indirection lay_out(const td_kernels *kernels, const td_convolution *conv
     return plan;
 }
 
-/* The run of taps that starts at pixel `x` of a line, where some of it is padding. */
+/* The run of taps that starts at pixel `x` of a line, where some of it is padding; all of it, if `line` is NULL. */
 static const float *padded_run(const indirection *plan, const float *line, ptrdiff_t x, float **copies) {
+    if (!line) return plan->zeros;
     td_interval inside = td_steps_inside(x, 1, plan->run_taps, plan->convolution->window.axes[TD_WIDTH].input);
     if (inside.first == inside.end) return plan->zeros;
     ptrdiff_t channels = (ptrdiff_t)plan->convolution->filter.input_channels;
@@ -73,14 +74,15 @@ static void point_at_line(const indirection *plan, const float **entries, ptrdif
                           ptrdiff_t count, float **copies) {
     const td_window_axis width = plan->convolution->window.axes[TD_WIDTH];
     ptrdiff_t channels = (ptrdiff_t)plan->convolution->filter.input_channels;
+    const ptrdiff_t runs = (ptrdiff_t)plan->runs;
     const float *pixels = line < 0 ? NULL : plan->convolution->x + line * width.input * channels;
     for (ptrdiff_t tap = 0; tap < width.size; tap += plan->run_taps) {
         const float **entry = entries++;
-        ptrdiff_t x = td_window_source(&width, position, tap), last = width.input - plan->run_taps;
-        for (ptrdiff_t i = 0; i < count; i++, x += width.stride, entry += plan->runs)
-            *entry = !pixels               ? plan->zeros
-                     : x >= 0 && x <= last ? pixels + x * channels
-                                           : padded_run(plan, pixels, x, copies);
+        ptrdiff_t x = td_window_source(&width, position, tap), i = 0;
+        td_interval whole = td_steps_inside(x, width.stride, count, pixels ? width.input - plan->run_taps + 1 : 0);
+        for (; i < whole.first; i++) entry[i * runs] = padded_run(plan, pixels, x + i * width.stride, copies);
+        for (; i < whole.end; i++) entry[i * runs] = pixels + (x + i * width.stride) * channels;
+        for (; i < count; i++) entry[i * runs] = padded_run(plan, pixels, x + i * width.stride, copies);
     }
 }
 

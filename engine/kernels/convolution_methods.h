@@ -56,6 +56,18 @@ typedef struct {
     float *y;
 } td_depthwise_line;
 
+enum { TD_DEPTHWISE_BAND_LINES = 4 };
+
+/* Adjacent whole lines of the output of a 3x3 window with stride and dilation 1, and at most one pixel of padding. */
+typedef struct {
+    const td_window_axis *width;
+    size_t channels, lines;
+    const float *x[TD_DEPTHWISE_BAND_LINES + 2]; /* of `lines` + 2, the first and the last are NULL for padding */
+    const float *weights, *bias;
+    float low, high;
+    float *y;
+} td_depthwise_band;
+
 /* A tile of Winograd's method makes SIDE by SIDE outputs from SPAN by SPAN inputs. */
 enum {
     TD_WINOGRAD_SIDE = 4,
@@ -79,6 +91,8 @@ typedef struct {
 
 typedef struct td_convolution_kernels {
     void (*depthwise)(const td_depthwise_line *line);
+    /* For at least a vector of channels. */
+    void (*depthwise_band)(const td_depthwise_band *band);
     /* `pixels` points at each of the tile's input pixels, row by row. */
     void (*winograd_input)(const td_winograd_tile *tile, const float *const *pixels);
     /* False if a sum was not finite. */
@@ -90,8 +104,7 @@ typedef struct td_convolution_kernels {
 #define TD_WINOGRAD_NEAR 0.625f
 #define TD_WINOGRAD_FAR 1.5f
 
-/* Computes pixels [first, end) of one output line into the line at `y`. Input line i is at
- * x + i % lines_held * line size. `sources` has room for one per row of taps. */
+/* Input line i is at x + i % lines_held * line size. `sources` has room for one per row of taps. */
 typedef struct {
     const td_convolution *convolution;
     const float *x;
@@ -99,8 +112,9 @@ typedef struct {
     td_depthwise_source *sources;
 } td_depthwise_input;
 
-void td_depthwise_run_line(const td_kernels *kernels, const td_depthwise_input *input, size_t line, td_interval pixels,
-                           float *y);
+/* Computes `count` whole output lines from `line`, and puts the first at `y`. */
+void td_depthwise_run_lines(const td_kernels *kernels, const td_depthwise_input *input, size_t line, size_t count,
+                            float *y);
 size_t td_depthwise_scratch(const td_convolution *convolution, size_t threads);
 void td_depthwise_run(const td_kernels *kernels, td_team *team, const td_convolution *convolution, void *scratch);
 

@@ -89,9 +89,7 @@ static void run_band(void *context, size_t index, int thread) {
         if (expands) expand_lines(plan, space.ring, TD_MAX((size_t)read.first, expanded), (size_t)read.end);
         expanded = (size_t)read.end;
         float *filtered = projects ? space.filtered : depthwise->y + line * line_floats;
-        for (size_t i = 0; i < count; i++)
-            td_depthwise_run_line(plan->kernels, &input, line + i, (td_interval){0, (ptrdiff_t)width},
-                                  filtered + i * line_floats);
+        td_depthwise_run_lines(plan->kernels, &input, line, count, filtered);
         if (!projects) continue;
         td_gemm product = td_convolution_product(plan->kernels, project, 0, line * width, count * width);
         product.a = (td_matrix){filtered, product.depth, 1};

@@ -73,7 +73,7 @@ static void run_band(void *context, size_t index, int thread) {
     td_window_cursor cursor = td_window_seek(window, first * width);
     for (size_t line = first; line < end; line++, td_window_advance(window, &cursor, (ptrdiff_t)width)) {
         fill_ring(plan, space, &cursor);
-        td_depthwise_run_line(plan->kernels, &input, line, (td_interval){0, (ptrdiff_t)width}, space.sums);
+        td_depthwise_run_lines(plan->kernels, &input, line, 1, space.sums);
         plan->kernels->integer->finish(
             &plan->convolution->epilogue,
             &(td_integer_block){space.sums, true, channels, line * width, width, 0, channels, channels});

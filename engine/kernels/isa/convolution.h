@@ -5,6 +5,7 @@
 #include "engine/kernels/simd.h"
 
 void TD_KERNEL(depthwise)(const td_depthwise_line *line);
+void TD_KERNEL(depthwise_band)(const td_depthwise_band *shared);
 void TD_KERNEL(winograd_input)(const td_winograd_tile *shared, const float *const *pixels);
 bool TD_KERNEL(winograd_output)(const td_winograd_tile *shared, const td_winograd_target *shared_target);
 

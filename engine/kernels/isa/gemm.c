@@ -111,7 +111,7 @@ static void run_strips(gemm_strip *strip, const td_gemm *gemm, size_t k, size_t 
         if (gemm->packed_b || select_plain_b(strip, gemm, k, depth, column)) {
             bool wide = gemm->rows <= WIDE_ROWS && left >= WIDE_VECTORS(gemm->rows) * TD_LANES;
             if (wide) strip->columns = WIDE_VECTORS(gemm->rows) * TD_LANES;
-            if (strip->live)
+            if (strip->live && strip->columns > TD_LANES)
                 TD_KERNEL(gemm_skipping_strip)(strip);
             else if (!wide)
                 TD_KERNEL(gemm_tall_strip)(strip);

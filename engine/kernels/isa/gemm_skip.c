@@ -8,11 +8,6 @@
 
 enum { LEAST_RUN = 32, WORD = 64 };
 
-TD_INLINE const float *row_of(const gemm_strip *strip, size_t row, size_t tap) {
-    return strip->a_pointers ? strip->a_pointers[row * strip->pointers_per_row + tap] + strip->pointer_offset
-                             : strip->a.data + row * strip->a.row_stride;
-}
-
 /* A bit for each of `count` steps from `k` at which some row is not zero. */
 TD_INLINE uint32_t live_bits(const float *const a[TILE_ROWS], size_t k, size_t count) {
     vi32 any = {0};
@@ -104,12 +99,12 @@ TD_INLINE void tile(size_t rows, size_t vectors, const gemm_strip *strip, size_t
     finish_tile(rows, vectors, sums, strip, row);
 }
 
-/* A strip of at least TILE_ROWS rows has no lower tiles. */
+/* A strip of at least TILE_ROWS rows has no lower tiles, and one of a single vector never skips. */
 #define EACH_TALL(f, vectors) f(3, vectors) f(4, vectors) f(5, vectors) f(6, vectors)
 #if TD_REGISTERS == 32
-#define EACH_TILE(f) EACH_TALL(f, 1) EACH_TALL(f, 2) EACH_TALL(f, 3) EACH_TALL(f, 4)
+#define EACH_TILE(f) EACH_TALL(f, 2) EACH_TALL(f, 3) EACH_TALL(f, 4)
 #else
-#define EACH_TILE(f) EACH_TALL(f, 1) EACH_TALL(f, 2)
+#define EACH_TILE(f) EACH_TALL(f, 2)
 #endif
 
 EACH_TILE(DEFINE_TILE)

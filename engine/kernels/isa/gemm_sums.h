@@ -2,6 +2,8 @@
  * The source that includes this defines MULTIPLY_ADD(a, b, sum) on vf32. */
 #pragma once
 
+#include <math.h>
+
 #include "engine/kernels/isa/gemm_tile.h"
 
 enum { MAX_VECTORS = WIDE_VECTORS(1) };
@@ -23,6 +25,11 @@ TD_INLINE void add_outer_product(size_t rows, size_t vectors, tile_sums sums, co
     }
 }
 
+TD_INLINE const float *row_of(const gemm_strip *strip, size_t row, size_t tap) {
+    return strip->a_pointers ? strip->a_pointers[row * strip->pointers_per_row + tap] + strip->pointer_offset
+                             : strip->a.data + row * strip->a.row_stride;
+}
+
 TD_INLINE void accumulate(size_t rows, size_t vectors, tile_sums sums, const gemm_strip *strip, size_t row,
                           prefetcher *ahead) {
     const float *b = strip->b;
@@ -30,16 +37,13 @@ TD_INLINE void accumulate(size_t rows, size_t vectors, tile_sums sums, const gem
     const char *upcoming = ahead->next;
     const size_t upcoming_step = ahead->step;
     size_t gap = ahead->gap;
-    /* A tile of one vector has no loads to spare. */
-    const size_t streams = vectors > TILE_VECTORS ? 0 : vectors == 1 ? 1 : PREFETCH_STREAMS;
+    /* A narrow tile has few loads to spare. */
+    const size_t streams = vectors > TILE_VECTORS ? 0 : 2 * vectors <= TILE_VECTORS ? 1 : PREFETCH_STREAMS;
     size_t tap = 0;
     do {
         const float *a[TILE_ROWS];
         TD_UNROLL
-        for (size_t r = 0; r < rows; r++)
-            a[r] = strip->a_pointers
-                       ? strip->a_pointers[(row + r) * strip->pointers_per_row + tap] + strip->pointer_offset
-                       : strip->a.data + (row + r) * strip->a.row_stride;
+        for (size_t r = 0; r < rows; r++) a[r] = row_of(strip, row + r, tap);
         size_t a_index = 0;
         for (size_t pairs = strip->tap_depth / 2; pairs > 0; pairs--) {
             /* Hiding it stops the compiler from spending a register on each of its multiples. */
@@ -81,7 +85,8 @@ TD_INLINE void finish(size_t rows, size_t vectors, tile_sums sums, const gemm_st
     }
     if (strip->clamped) {
         vf32 low = vf32_splat(strip->low), high = vf32_splat(strip->high);
-        EACH_SUM(r, v) sums[r][v] = vf32_clamp(sums[r][v], low, high);
+        EACH_SUM(r, v) sums[r][v] = vf32_max(low, sums[r][v]);
+        if (strip->high != INFINITY) EACH_SUM(r, v) sums[r][v] = vf32_min(high, sums[r][v]);
     }
     const size_t c_stride = strip->c_stride;
     float *c = strip->c + row * c_stride + column;

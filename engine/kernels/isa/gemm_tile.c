@@ -31,9 +31,9 @@ TD_INLINE void tile(size_t rows, size_t vectors, const gemm_strip *strip, size_t
 }
 
 #if TD_REGISTERS == 32
-#define EACH_TILE(f) EACH_HEIGHT(f, 1) EACH_HEIGHT(f, 2) EACH_HEIGHT(f, 3) EACH_HEIGHT(f, 4)
+#define EACH_TILE(f) EACH_HEIGHT(f, 2) EACH_HEIGHT(f, 3) EACH_HEIGHT(f, 4)
 #else
-#define EACH_TILE(f) EACH_HEIGHT(f, 1) EACH_HEIGHT(f, 2)
+#define EACH_TILE(f) EACH_HEIGHT(f, 2)
 #endif
 
 EACH_TILE(DEFINE_TILE)
@@ -81,7 +81,8 @@ void TD_KERNEL(gemm_run_tiles)(const gemm_strip *strip, tile_function *const by_
 }
 
 void TD_KERNEL(gemm_tall_strip)(const gemm_strip *strip) {
-    TD_KERNEL(gemm_run_tiles)(strip, tiles[(strip->columns - 1) / TD_LANES]);
+    size_t vectors = td_divide_up(strip->columns, TD_LANES);
+    TD_KERNEL(gemm_run_tiles)(strip, vectors == 1 ? TD_KERNEL(gemm_thin_tiles)[0] : tiles[vectors - 1]);
 }
 
 void TD_KERNEL(gemm_wide_strip)(const gemm_strip *strip) {

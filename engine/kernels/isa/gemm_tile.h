@@ -75,12 +75,14 @@ static inline size_t gemm_tile_height(size_t left) {
 
 void TD_KERNEL(gemm_run_tiles)(const gemm_strip *strip, tile_function *const by_height[TILE_ROWS]);
 
+extern tile_function *const TD_KERNEL(gemm_thin_tiles)[1][TILE_ROWS];
+
 /* Any number of rows by at most one panel. */
 void TD_KERNEL(gemm_tall_strip)(const gemm_strip *strip);
 
 /* False if too few of the strip's steps could be left out. */
 bool TD_KERNEL(gemm_find_live)(gemm_live *live, const gemm_strip *strip);
-/* As a tall strip, with `live` set and a packed B. */
+/* As a tall strip, with `live` set, a packed B and more than one vector of columns. */
 void TD_KERNEL(gemm_skipping_strip)(const gemm_strip *strip);
 
 /* At most WIDE_ROWS rows by exactly WIDE_VECTORS(rows) vectors. */

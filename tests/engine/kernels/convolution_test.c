@@ -55,6 +55,12 @@ static void check(const td_kernels *kernels, td_convolution c, float odd) {
     assert_close(kernels, c.y, expected, output_count(&c));
 }
 
+/* Three taps, with or without a pixel of padding on each side. */
+static td_window_axis unit_stride_axis(size_t most_outputs) {
+    ptrdiff_t before = random_between(0, 1), after = random_between(0, 1), output = random_between(1, most_outputs);
+    return (td_window_axis){output + 2 - before - after, output, 3, 1, 1, before, after};
+}
+
 Test(convolution, any_window_matches_the_definition) {
     EACH_INSTRUCTION_SET(kernels) {
         for (int round = 0; round < 60; round++) {
@@ -88,6 +94,17 @@ Test(convolution, depthwise_matches_the_definition) {
     }
 }
 
+Test(convolution, depthwise_bands_match_the_definition) {
+    EACH_INSTRUCTION_SET(kernels) {
+        for (int round = 0; round < 80; round++) {
+            size_t channels = random_between(kernels->lanes, 50);
+            td_window window = {{TD_UNIT_AXIS, unit_stride_axis(13), unit_stride_axis(13)}};
+            check(kernels, (td_convolution){{channels, channels, channels}, window, random_between(1, 3)},
+                  round % 8 ? 0 : NAN);
+        }
+    }
+}
+
 Test(convolution, winograd_matches_the_definition_and_keeps_nan_and_infinity_in_place) {
     EACH_INSTRUCTION_SET(kernels) {
         for (int round = 0; round < 24; round++) {
@@ -111,6 +128,7 @@ Test(convolution, strips_match_three_convolutions_in_turn) {
             bool expands = round % 3 != 0, projects = round % 3 != 1;
             size_t images = random_between(1, 2), narrow = random_between(1, 12), wide = random_between(2, 100);
             td_window window = {{TD_UNIT_AXIS, random_axis(36, 3), random_axis(40, 3)}};
+            if (round % 2) window = (td_window){{TD_UNIT_AXIS, unit_stride_axis(36), unit_stride_axis(40)}};
             td_separable block = {.depthwise = {{wide, wide, wide}, window, images}};
             const float *values = guard_floats(images * td_window_inputs(&window) * (expands ? narrow : wide));
             if (expands) {
