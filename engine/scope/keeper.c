@@ -46,7 +46,8 @@ static void keep_house(td_scopes *scopes, housekeeping *house) {
     if (now < house->next_sweep && now + SWEEP_MS >= house->next_sweep) return; /* the clock may have been set back */
     td_scopes_sweep(scopes, now);
     td_error err;
-    bool more = false, ok = td_store_expire(scopes->store, now, &more, &err);
+    bool more = false,
+         ok = td_store_expire(scopes->store, now, &more, &err) && td_scopes_drop_orphans(scopes, &more, &err);
     if (ok && now >= house->next_collection) {
         ok = td_store_collect(scopes->store, &err);
         house->next_collection = now + COLLECT_MS;

@@ -12,7 +12,8 @@ static void keep_first(td_listed_scopes *listed, size_t count) {
 
 static bool is_listed(const td_scope *scope, const td_page *page) {
     return !scope->is_sequence && td_slice_equal(scope->tenant->name, page->tenant) &&
-           (!page->parent || scope->row.parent == page->parent) && td_slice_compare(scope->row.id, page->after) > 0;
+           (!page->parent || scope->row.parent == page->parent) && td_slice_compare(scope->row.id, page->after) > 0 &&
+           !td_scope_lapsed(scope);
 }
 
 static bool copy_text(td_arena *arena, td_slice *text) { return (text->data = td_arena_text(arena, *text)) != NULL; }

@@ -93,12 +93,15 @@ static bool fits_in_memory(const td_transaction *t) {
     const td_change *change = &t->change;
     const td_scope *scope = t->scope;
     const td_scopes_options *options = &t->scopes->options;
-    size_t reply = td_reply_memory(change), old = td_scope_present(scope) ? td_scope_memory(scope, scope->table) : 0;
-    size_t new = td_scope_memory(scope, change->after) + reply;
+    int64_t reply = (int64_t)td_reply_memory(change);
     td_quota cost = {!scope->is_sequence && !td_scope_present(scope),
-                     change->row.bytes - (int64_t)td_table_bytes(scope->table) + (int64_t)reply};
+                     change->row.bytes - (int64_t)td_table_bytes(scope->table) + reply +
+                         td_tally_forecast(&scope->tenant->sheets, scope->table, change->after)};
     if (!td_quota_allows(options->quota, scope->tenant->in_memory, cost, "in memory", t->err)) return false;
-    return new <= old || t->scopes->statistics.memory_bytes + (new - old) <= options->memory_bytes ||
+    size_t old = td_scope_present(scope) ? td_scope_memory(scope, scope->table) : 0;
+    int64_t growth = (int64_t)td_scope_memory(scope, change->after) - (int64_t)old + reply +
+                     td_tally_forecast(&t->scopes->memory_sheets, scope->table, change->after);
+    return growth <= 0 || t->scopes->statistics.memory_bytes + (uint64_t)growth <= options->memory_bytes ||
            td_fail(t->err, TD_EXHAUSTED,
                    "sequences and scopes that are not durable fill their %zu bytes; end or delete some, or raise "
                    "--max-state-memory",
@@ -126,18 +129,12 @@ static bool commit_in_memory(td_transaction *t) {
     return true;
 }
 
-static bool has_lapsed(const td_scope *scope) {
-    int64_t now = td_scopes_now();
-    while (scope && !td_scope_expired(&scope->row, now)) scope = scope->parent;
-    return scope != NULL;
-}
-
 static td_visit_status submit(td_transaction *t, bool durable) {
     td_scopes *scopes = t->scopes;
     td_change *change = &t->change;
     /* A durable scope that has expired keeps its id until its row is deleted. */
     t->starts_over = change->kind == TD_CHANGE_CREATE && td_scope_durable(t->scope);
-    if (t->starts_over && has_lapsed(t->scope)) {
+    if (t->starts_over && td_scope_lapsed(t->scope)) {
         td_table_release((td_table *)change->after);
         *change = (td_change){TD_CHANGE_DELETE, t->tenant, t->scope->row, t->scope->row.version, .err = t->err};
     } else if (t->starts_over) { /* another replica has made it since the snapshot */
@@ -153,7 +150,7 @@ static td_visit_status submit(td_transaction *t, bool durable) {
 
 /* Only a change that no quota can refuse is built on. */
 static void relay(td_transaction *t, td_link *resumed) {
-    if (!t->relays || td_table_bytes(t->change.after) > td_table_bytes(t->change.before)) return;
+    if (!t->relays || td_change_may_add_bytes(&t->change)) return;
     t->scope->tip = t;
     t->scope->turn_taken = t->has_turn = false;
     td_scope_offer_turn(t->scope, resumed);

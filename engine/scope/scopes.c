@@ -75,10 +75,13 @@ void td_scopes_free(td_scopes *scopes) {
         td_tenant *tenant = entry->value;
         td_map_free(&tenant->scopes);
         td_map_free(&tenant->sequences);
+        td_map_free(&tenant->sheets);
         free(tenant);
     }
     td_map_free(&scopes->tenants);
     td_map_free(&scopes->replies);
+    td_map_free(&scopes->memory_sheets);
+    td_map_free(&scopes->cached_sheets);
     destroy(scopes);
 }
 

@@ -21,7 +21,7 @@ typedef struct {
     const char *default_scope; /* may be NULL; each tenant's is made when it is first used */
     td_quota quota;            /* for each tenant in the store, and again in memory */
     size_t cache_bytes;        /* of durable scopes in memory; past it, the coldest leave */
-    size_t memory_bytes;       /* of all scopes and sequences that are kept in memory alone */
+    size_t memory_bytes;       /* of all that is kept in memory alone; the cache's sheets have what is left */
     size_t max_sequences;      /* open at once, for each tenant */
     int64_t sequence_idle_ms;  /* where the model's configuration does not say; 0 for never */
     int64_t reply_ms;          /* how long an idempotency key is remembered */

@@ -59,8 +59,11 @@ td_visit_status td_transaction_settle(td_transaction *t) {
     return check_version(t) ? TD_VISIT_READY : TD_VISIT_FAILED;
 }
 
+/* What has expired is asked after as an absent scope is, since the store deletes it without telling the cache. */
 static bool needs_lookup(const td_scopes *scopes, td_scope *scope) {
-    return scope && !scope->is_sequence && (!td_scope_present(scope) || (scopes->shared && td_scope_anchor(scope)));
+    if (!scope || scope->is_sequence) return false;
+    const td_scope *anchor = td_scope_anchor(scope);
+    return !td_scope_present(scope) || (anchor && (scopes->shared || td_scope_lapsed(anchor)));
 }
 
 /* For a reader, or a writer whose turn it is. */

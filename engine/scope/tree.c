@@ -49,7 +49,9 @@ static void free_if_unused(td_scope *scope) {
 }
 
 static void file_by_age(td_scopes *scopes, td_scope *scope) {
-    size_t turn = scope->row.expires ? (size_t)(scope->row.expires / 1000 % TD_WHEEL_SECONDS) : TD_WHEEL_SECONDS;
+    size_t turn = scope->row.expires ? (size_t)(scope->row.expires / 1000 % TD_WHEEL_SECONDS)
+                  : scope->parent && td_scope_durable(scope->parent) ? TD_WHEEL_DEPENDANTS
+                                                                     : TD_WHEEL_LASTING;
     td_list_move_last(td_scope_durable(scope) ? &scopes->cache : &scopes->wheel[turn], &scope->age);
 }
 
@@ -86,6 +88,18 @@ static void count(td_scopes *scopes, const td_scope *scope, int64_t sign) {
     }
 }
 
+static void replace_table(td_scopes *scopes, td_scope *scope, const td_table *table) {
+    td_table *old = scope->table;
+    if (td_scope_durable(scope)) {
+        scopes->cached_sheet_bytes += (size_t)td_tally_replace(&scopes->cached_sheets, old, table);
+    } else {
+        scopes->statistics.memory_bytes += (uint64_t)td_tally_replace(&scopes->memory_sheets, old, table);
+        scope->tenant->in_memory.bytes += td_tally_replace(&scope->tenant->sheets, old, table);
+    }
+    scope->table = td_table_retain(table);
+    td_table_release(old);
+}
+
 void td_scope_set(td_scopes *scopes, td_scope *scope, td_scope *parent, const td_scope_row *row,
                   const td_table *table) {
     if (td_scope_present(scope)) {
@@ -94,9 +108,6 @@ void td_scope_set(td_scopes *scopes, td_scope *scope, td_scope *parent, const td
         scope->parent = parent;
         td_list_append(&parent->children, &scope->sibling);
     }
-    td_table *old = scope->table;
-    scope->table = td_table_retain(table);
-    td_table_release(old);
     /* Field by field, since the id is read without the lock. */
     scope->row.uid = row->uid;
     scope->row.parent = row->parent;
@@ -104,6 +115,7 @@ void td_scope_set(td_scopes *scopes, td_scope *scope, td_scope *parent, const td
     scope->row.ttl = row->ttl;
     scope->row.expires = row->expires;
     scope->row.bytes = row->bytes;
+    replace_table(scopes, scope, table);
     count(scopes, scope, 1);
     file_by_age(scopes, scope);
 }
@@ -120,8 +132,7 @@ void td_scope_drop(td_scopes *scopes, td_scope *scope) {
     count(scopes, scope, -1);
     td_list_remove(&scope->sibling);
     td_list_remove(&scope->age);
-    td_table_release(scope->table);
-    scope->table = NULL;
+    replace_table(scopes, scope, NULL);
     scope->parent = NULL;
     scope->row.uid = 0;
     free_if_unused(scope);
@@ -148,6 +159,12 @@ void td_scope_publish(td_transaction *transaction) {
 td_scope *td_scope_anchor(td_scope *scope) {
     while (scope && !td_scope_durable(scope)) scope = scope->parent;
     return scope;
+}
+
+bool td_scope_lapsed(const td_scope *scope) {
+    int64_t expires = 0;
+    for (; scope; scope = scope->parent) expires = td_earlier_expiry(expires, scope->row.expires);
+    return expires && expires <= td_scopes_now();
 }
 
 /* In order of time, so that new rows go to the end of the store's index. */
@@ -195,14 +212,22 @@ static void let_others_in(td_scopes *scopes, size_t step) {
     pthread_mutex_lock(&scopes->lock);
 }
 
+/* One sheet may be larger than the whole cache, so the cache's have the room that scopes in memory leave. */
+static bool cache_overflows(const td_scopes *scopes) {
+    size_t sheets = scopes->cached_sheet_bytes;
+    return scopes->statistics.cached_bytes > scopes->options.cache_bytes ||
+           (sheets && sheets + scopes->statistics.memory_bytes > scopes->options.memory_bytes);
+}
+
 /* A scope stays while it is in use or has children in memory. Using a scope makes its ancestors younger than it. */
 void td_scopes_evict(td_scopes *scopes) {
     td_scopes_statistics *totals = &scopes->statistics;
     pthread_mutex_lock(&scopes->lock);
-    for (size_t step = 1, kept = 0; totals->cached_bytes > scopes->options.cache_bytes; step++) {
+    for (size_t step = 1, kept = 0; cache_overflows(scopes); step++) {
         if (kept >= TD_MIN(totals->cached_scopes, STEPS_UNDER_LOCK)) break;
         td_scope *scope = TD_CONTAINER_OF(scopes->cache.next, td_scope, age);
-        if (scope->users || scope == scopes->latest || !td_list_empty(&scope->children)) {
+        bool helps = totals->cached_bytes > scopes->options.cache_bytes || (scope->table && scope->table->has_sheets);
+        if (!helps || scope->users || scope == scopes->latest || !td_list_empty(&scope->children)) {
             td_list_move_last(&scopes->cache, &scope->age);
             kept++;
         } else {

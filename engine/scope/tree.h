@@ -14,6 +14,7 @@ typedef struct {
     td_slice name;
     td_map scopes, sequences; /* by id, to td_scope */
     td_quota in_memory;       /* what its scopes and sequences that are not durable use */
+    td_map sheets;            /* a tally of theirs */
     size_t sequence_count;
 } td_tenant;
 
@@ -34,9 +35,9 @@ typedef struct td_scope {
     bool turn_taken, is_sequence;
 } td_scope;
 
-/* Scopes in memory are filed by the second in which they expire, round a wheel; its last list has those that never do.
- */
-enum { TD_WHEEL_SECONDS = 256 };
+/* Scopes in memory are filed by the second in which they expire, round a wheel. Two more lists have those with no
+ * expiry of their own: the children of durable scopes, and the rest. */
+enum { TD_WHEEL_SECONDS = 256, TD_WHEEL_DEPENDANTS = TD_WHEEL_SECONDS, TD_WHEEL_LASTING, TD_WHEEL_LISTS };
 
 struct td_scopes {
     td_scopes_options options;
@@ -47,12 +48,14 @@ struct td_scopes {
     td_map tenants;
     td_link cache;          /* coldest first */
     const td_scope *latest; /* the last that was used, which stays even if it alone passes the budget */
-    td_link wheel[TD_WHEEL_SECONDS + 1];
+    td_link wheel[TD_WHEEL_LISTS];
     int64_t swept_second;
     td_map replies;       /* of scopes in memory, by uid and key */
     td_link reply_order;  /* oldest first */
     uint64_t uid_counter; /* starts at random, so that replicas differ */
     td_scopes_statistics statistics;
+    td_map memory_sheets, cached_sheets; /* tallies; the first counts in statistics.memory_bytes */
+    size_t cached_sheet_bytes;
 
     pthread_t thread;
     pthread_cond_t work;
@@ -79,7 +82,9 @@ void td_scope_drop(td_scopes *scopes, td_scope *scope);
 void td_scope_publish(td_transaction *transaction);
 /* The scope or its nearest ancestor that is durable, or NULL. */
 td_scope *td_scope_anchor(td_scope *scope);
-/* What a scope holding `table` counts against the budgets for memory. */
+/* Whether it has expired, or an ancestor has. */
+bool td_scope_lapsed(const td_scope *scope);
+/* What a scope holding `table` counts against the budgets for memory, without its sheets. */
 size_t td_scope_memory(const td_scope *scope, const td_table *table);
 int64_t td_scopes_new_uid(td_scopes *scopes, bool durable);
 
@@ -89,6 +94,13 @@ void td_snapshot_clear(td_scopes *scopes, td_snapshot *snapshot);
 /* Both take the lock themselves. */
 void td_scopes_evict(td_scopes *scopes);
 void td_scopes_sweep(td_scopes *scopes, int64_t now);
+
+/* ---- tally.c. A tally maps the digest of each sheet in some tables to the number of its uses. ---- */
+
+/* Takes one table out and puts another in, and gives the change in the bytes of the sheets. Either may be NULL. */
+int64_t td_tally_replace(td_map *tally, const td_table *old, const td_table *new);
+/* The same figure, leaving the tally as it was. */
+int64_t td_tally_forecast(td_map *tally, const td_table *old, const td_table *new);
 
 /* ---- replies.c: first replies of scopes that are in memory alone ---- */
 
@@ -113,7 +125,7 @@ void td_scope_offer_turn(td_scope *scope, td_link *resumed);
 void td_transactions_resume(td_link *transactions);
 void td_fail_no_scope(td_error *err, td_slice id);
 
-/* ---- keeper.c, group.c and refresh.c: the store's thread ---- */
+/* ---- keeper.c, group.c, refresh.c and orphans.c: the store's thread ---- */
 
 void *td_keeper_main(void *argument);
 /* Adds `link` to one of the three queues. */
@@ -125,3 +137,6 @@ void td_commit_group(td_scopes *scopes);
 enum { TD_MAX_REFRESH = 256 };
 /* Brings what the transactions read up to date from the store, and settles them. The lock must not be held. */
 void td_refresh(td_scopes *scopes, td_transaction *const *transactions, size_t count);
+
+/* Checks some, and sets `more` if it dropped any. The lock must not be held. */
+bool td_scopes_drop_orphans(td_scopes *scopes, bool *more, td_error *err);

@@ -39,6 +39,7 @@ static const td_statement delete_unused = {
     " AND NOT EXISTS (SELECT 1 FROM tensord_variables WHERE sheet = tensord_blobs.digest)"};
 
 bool td_store_collect(td_store *store, td_error *err) {
+    td_slabs_give_back(store->slabs, store->sql);
     TD_SQL_SEND(store->sql, &delete_unused);
     return td_sql_wait(store->sql, err);
 }
@@ -87,10 +88,10 @@ typedef struct {
 
 static void on_model(td_sql *sql, void *context, const td_sql_value *columns) {
     model_listing *listing = context;
-    td_stored_model model = {td_arena_text(listing->arena, columns[0].bytes), columns[1].integer};
+    td_stored_model model = {td_sql_keep(sql, listing->arena, columns[0].bytes).data, columns[1].integer};
     if (!td_digest_read(columns[2].bytes, &model.digest))
         td_sql_fail(sql, TD_STORAGE, TD_DAMAGED "a model has no checksum");
-    if (!model.name || !TD_PUSH(listing->models, model)) td_sql_fail_memory(sql);
+    if (!TD_PUSH(listing->models, model)) td_sql_fail_memory(sql);
 }
 
 bool td_store_list_models(td_store *store, td_arena *arena, td_stored_models *models, td_error *err) {

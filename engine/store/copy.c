@@ -16,7 +16,7 @@ static const table_copy models = COPY("models", "bib", "$1, $2, $3");
 static const table_copy blobs = COPY("blobs", "b", "$1");
 static const table_copy contents[] = {
     COPY("blob_parts", "bib", "$1, $2, $3"),
-    COPY("variables", "ibbiibibiib", "$1, $2, $3, $4, $5, $6, $7, " BYTES_OR_NULL("$8") ", $9, $10, $11"),
+    COPY("variables", "ibbiibibiibb", "$1, $2, $3, $4, $5, $6, $7, " BYTES_OR_NULL("$8") ", $9, $10, $11, $12"),
     COPY("blocks", "ibiib", "$1, $2, $3, $4, $5"),
     COPY("replies", "ibbiiiib", "$1, $2, $3, $4, $5, $6, $7, $8"),
     COPY("tenants", "bii", "$1, $2, $3"),
@@ -73,6 +73,7 @@ bool td_store_copy(td_store *source, td_store *target, int64_t *scope_count, int
     copy_table(from, to, &blobs);
     *model_count = copy_table(from, to, &models);
     for (size_t i = 0; i < TD_COUNT_OF(contents); i++) copy_table(from, to, &contents[i]);
+    if (source->slabs) td_slabs_copy_as_blocks(source->slabs, from, to);
     if (!td_sql_commit(from, err)) td_sql_fail_with(to, err);
     return td_sql_commit(to, err);
 }

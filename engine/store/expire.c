@@ -14,9 +14,7 @@ typedef struct {
 
 static void on_expired_scope(td_sql *sql, void *context, const td_sql_value *columns) {
     expiry *e = context;
-    td_slice tenant = {td_arena_text(&e->arena, columns[0].bytes), columns[0].bytes.size};
-    td_slice id = {td_arena_text(&e->arena, columns[1].bytes), columns[1].bytes.size};
-    if (!tenant.data || !id.data) td_sql_fail_memory(sql);
+    td_slice tenant = td_sql_keep(sql, &e->arena, columns[0].bytes), id = td_sql_keep(sql, &e->arena, columns[1].bytes);
     td_scope_row row = {
         .uid = columns[2].integer, .version = columns[3].integer, .bytes = columns[4].integer, .id = id};
     e->changes[e->count++] = (td_change){TD_CHANGE_DELETE, tenant, row, row.version};
@@ -26,9 +24,9 @@ static void on_expired_reply(td_sql *sql, void *context, const td_sql_value *col
     expiry *e = context;
     td_quota *refund = td_map_get(&e->refunds, columns[0].bytes);
     if (!refund) {
-        td_slice tenant = {td_arena_text(&e->arena, columns[0].bytes), columns[0].bytes.size};
+        td_slice tenant = td_sql_keep(sql, &e->arena, columns[0].bytes);
         refund = TD_ARENA_NEW(&e->arena, td_quota, 1);
-        if (!tenant.data || !refund || !td_map_put(&e->refunds, tenant, refund)) {
+        if (!refund || !td_map_put(&e->refunds, tenant, refund)) {
             td_sql_fail_memory(sql);
             return;
         }

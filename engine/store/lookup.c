@@ -4,12 +4,6 @@
 #define ROW_COLUMNS "s.uid, s.parent, s.version, s.ttl, s.expires, s.bytes, s.id"
 enum { UID, PARENT, VERSION, TTL, EXPIRES, BYTES, ID, AFTER_ROW };
 
-static td_slice copy_text(td_sql *sql, td_arena *arena, td_slice text) {
-    td_slice copy = {td_arena_text(arena, text), text.size};
-    if (!copy.data) td_sql_fail_memory(sql);
-    return copy;
-}
-
 static td_scope_row read_row(td_sql *sql, td_arena *arena, const td_sql_value *columns) {
     return (td_scope_row){columns[UID].integer,
                           columns[PARENT].integer,
@@ -17,7 +11,7 @@ static td_scope_row read_row(td_sql *sql, td_arena *arena, const td_sql_value *c
                           columns[TTL].integer,
                           columns[EXPIRES].integer,
                           columns[BYTES].integer,
-                          copy_text(sql, arena, columns[ID].bytes)};
+                          td_sql_keep(sql, arena, columns[ID].bytes)};
 }
 
 /* The root comes first, and its level says how long the chain is. */
@@ -82,7 +76,7 @@ typedef struct {
 static void on_listed(td_sql *sql, void *context, const td_sql_value *columns) {
     listing *list = context;
     td_listed_scope scope = {read_row(sql, list->arena, columns),
-                             copy_text(sql, list->arena, columns[AFTER_ROW].bytes)};
+                             td_sql_keep(sql, list->arena, columns[AFTER_ROW].bytes)};
     if (!TD_PUSH(list->scopes, scope)) td_sql_fail_memory(sql);
 }
 

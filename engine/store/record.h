@@ -63,5 +63,5 @@ static inline td_slice td_block_of(td_slice bytes, size_t block) {
     return (td_slice){bytes.data + start, TD_MIN(bytes.size - start, (size_t)TD_BLOCK_SIZE)};
 }
 
-/* What it keeps from being freed, for budgets. */
+/* What it keeps from being freed, for budgets, without its sheet. */
 size_t td_record_memory(const td_record *record);

@@ -19,7 +19,8 @@ static const td_statement first_format[] = {
     {"CREATE TABLE tensord_blob_parts (digest BYTEA NOT NULL REFERENCES tensord_blobs ON DELETE CASCADE,"
      " number BIGINT NOT NULL, data BYTEA NOT NULL, PRIMARY KEY (digest, number))"},
 
-    /* A value of up to one block is in `data`. A larger one has a row in tensord_blocks for each block that it owns. */
+    /* A value of up to one block is in `data`. A larger one has a row in tensord_blocks for each block that it owns,
+     * unless a slab stands for it. */
     {"CREATE TABLE tensord_variables (scope BIGINT NOT NULL REFERENCES tensord_scopes ON DELETE CASCADE,"
      " name BYTEA NOT NULL, model BYTEA NOT NULL, flags BIGINT NOT NULL, dtype BIGINT NOT NULL, shape BYTEA NOT NULL,"
      " outer_axis BIGINT NOT NULL, sheet BYTEA REFERENCES tensord_blobs, size BIGINT NOT NULL,"
@@ -44,7 +45,22 @@ static const td_statement first_format[] = {
      " digest BYTEA NOT NULL REFERENCES tensord_blobs, PRIMARY KEY (name, version))"},
 };
 
-static const td_migration steps[] = {{first_format, TD_COUNT_OF(first_format)}};
+static const td_statement second_format[] = {
+    /* Only the embedded store has slabs. */
+    {"CREATE TABLE tensord_slabs (slot INTEGER PRIMARY KEY,"
+     " scope BIGINT NOT NULL REFERENCES tensord_scopes ON DELETE CASCADE, name BYTEA NOT NULL,"
+     " number BIGINT NOT NULL, checksum BIGINT NOT NULL, UNIQUE (scope, name, number))",
+     "SELECT 1"},
+
+    /* Who is charged for a variable's sheet, if it has one. */
+    {"ALTER TABLE tensord_variables ADD COLUMN tenant BYTEA"},
+    {"UPDATE tensord_variables SET tenant = (SELECT tenant FROM tensord_scopes WHERE uid = scope)"
+     " WHERE sheet IS NOT NULL"},
+    {"CREATE INDEX tensord_held_sheets ON tensord_variables (tenant, sheet, size) WHERE sheet IS NOT NULL"},
+};
+
+static const td_migration steps[] = {{first_format, TD_COUNT_OF(first_format)},
+                                     {second_format, TD_COUNT_OF(second_format)}};
 const td_migrations td_schema = {steps, TD_COUNT_OF(steps)};
 
 static bool check_format(td_migrations migrations, int64_t format, td_error *err) {

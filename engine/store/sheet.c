@@ -15,7 +15,7 @@ struct td_sheet {
     td_link link;
     size_t references;
     td_digest digest;
-    int file;
+    int file; /* -1 if the contents are on the heap, and views are plain copies */
     td_slice contents;
     uint64_t source_version; /* of the tensor last known to have these contents */
     const void *source_data;
@@ -31,14 +31,28 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static td_link sheets = {&sheets, &sheets};
 static atomic_size_t mapped_views;
+static atomic_long open_files;
 
 static void free_sheet(td_sheet *sheet) {
-    if (sheet->contents.data) munmap((void *)sheet->contents.data, sheet->contents.size);
-    if (sheet->file >= 0) close(sheet->file);
+    if (sheet->file < 0) {
+        free((void *)sheet->contents.data);
+    } else {
+        if (sheet->contents.data) munmap((void *)sheet->contents.data, sheet->contents.size);
+        close(sheet->file);
+        open_files--;
+    }
     free(sheet);
 }
 
 static bool fill(td_sheet *sheet, td_slice contents) {
+    /* Sheets must leave descriptors for connections, and mappings for malloc. */
+    if (open_files >= TD_MIN(sysconf(_SC_OPEN_MAX) / 8, MAX_MAPPED_VIEWS)) {
+        char *copy = malloc(contents.size);
+        if (copy) sheet->contents = (td_slice){memcpy(copy, contents.data, contents.size), contents.size};
+        return copy != NULL;
+    }
+    if ((sheet->file = memfd_create("sheet", MFD_CLOEXEC)) < 0) return false;
+    open_files++;
     for (size_t done = 0; done < contents.size;) {
         ssize_t written = write(sheet->file, contents.data + done, contents.size - done);
         if (written < 0 && errno != EINTR) return false;
@@ -72,8 +86,8 @@ td_sheet *td_sheet_of_bytes(td_slice contents, td_error *err) {
     if (sheet) return sheet;
 
     sheet = malloc(sizeof *sheet);
-    if (sheet) *sheet = (td_sheet){.references = 1, .digest = digest, .file = memfd_create("sheet", MFD_CLOEXEC)};
-    if (!sheet || sheet->file < 0 || !fill(sheet, contents)) {
+    if (sheet) *sheet = (td_sheet){.references = 1, .digest = digest, .file = -1};
+    if (!sheet || !fill(sheet, contents)) {
         td_error_set(err, TD_NO_MEMORY, "cannot share a table of %zu bytes: %s", contents.size, strerror(errno));
         if (sheet) free_sheet(sheet);
         return NULL;
@@ -141,7 +155,7 @@ bool td_sheet_view(const td_sheet *sheet, td_dtype dtype, const td_shape *shape,
     size_t size;
     if (!td_checked_bytes(dtype, shape, &size, err)) return false;
     if (sheet && sheet->contents.size != size) return td_fail(err, TD_STORAGE, "a shared table has the wrong size");
-    if (atomic_load(&mapped_views) >= MAX_MAPPED_VIEWS) {
+    if (atomic_load(&mapped_views) >= MAX_MAPPED_VIEWS || (sheet && sheet->file < 0)) {
         if (!sheet) return td_tensor_zeros(view, dtype, shape, err);
         return td_tensor_clone(view, &(td_tensor){dtype, *shape, (void *)sheet->contents.data}, err);
     }

@@ -46,3 +46,9 @@ void td_sql_take_integer(td_sql *sql, void *context, const td_sql_value *columns
     (void)sql;
     *(int64_t *)context = columns[0].integer;
 }
+
+td_slice td_sql_keep(td_sql *sql, td_arena *arena, td_slice bytes) {
+    const char *copy = td_arena_text(arena, bytes);
+    if (!copy) td_sql_fail_memory(sql);
+    return (td_slice){copy, copy ? bytes.size : 0};
+}

@@ -8,9 +8,8 @@
  *          means that the connection was lost, so a COMMIT that was sent may have happened. */
 #pragma once
 
-#include "engine/base/error.h"
+#include "engine/base/arena.h"
 #include "engine/base/size.h"
-#include "engine/base/slice.h"
 
 enum { TD_SQL_MAX_COLUMNS = 12 };
 
@@ -29,7 +28,7 @@ typedef struct {
 
 typedef struct td_sql td_sql;
 
-/* The columns are borrowed. It may call td_sql_fail, and must not use the connection otherwise. */
+/* The columns are borrowed. It may call td_sql_fail, and on SQLite, where sending is running, send other statements. */
 typedef void td_sql_row(td_sql *sql, void *context, const td_sql_value *columns);
 
 typedef struct {
@@ -77,7 +76,14 @@ bool td_sql_commit(td_sql *sql, td_error *err);
 /* A td_sql_row that puts the first column in the int64_t that `context` points at. */
 void td_sql_take_integer(td_sql *sql, void *context, const td_sql_value *columns);
 
+/* A copy of a column that ends in a NUL. Want of memory fails the connection. */
+td_slice td_sql_keep(td_sql *sql, td_arena *arena, td_slice bytes);
+
 /* Opens `folder`/state.db, making both if need be, and locks out other writers. */
 td_sql *td_sqlite_open(const char *folder, td_error *err);
+/* The same file, read-only and beside its writer. */
+td_sql *td_sqlite_open_reader(const char *folder, td_error *err);
+/* A file that is of no use until it is finished, so it has no journal and is not synced. */
+td_sql *td_sqlite_open_draft(const char *path, td_error *err);
 /* It connects on first use, and again after losing the connection. */
 td_sql *td_postgres_open(const char *address, td_error *err);

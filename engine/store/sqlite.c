@@ -1,8 +1,6 @@
 /* The embedded store: one SQLite file in write-ahead mode, synced at every commit. */
-#include "engine/base/arena.h"
 #include "engine/base/map.h"
-#include "engine/store/schema.h"
-#include "engine/store/store.h"
+#include "engine/store/internal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -148,8 +146,7 @@ static bool run_script(connection *c, const char *script, td_error *err) {
     return td_sql_wait(&c->sql, err);
 }
 
-/* A new name lasts through a power cut only once its folder is synced. */
-static void sync_parent(char *path) {
+void td_sync_parent(char *path) {
     char *slash = strrchr(path, '/');
     if (slash) *slash = '\0';
     int parent = open(!slash ? "." : slash == path ? "/" : path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -166,7 +163,7 @@ static bool lock_folder(connection *c, const char *folder, td_error *err) {
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
         if (mkdir(path, 0700) == 0)
-            sync_parent(path);
+            td_sync_parent(path);
         else if (errno != EEXIST && !cause)
             cause = errno;
         *slash = '/';
@@ -187,18 +184,14 @@ static const char *path_in(connection *c, const char *folder, const char *name) 
 /* The file gets its name only once it is marked as ours, so an empty one is never a new store. */
 static bool create_file(connection *c, const char *folder, td_error *err) {
     const char *path = path_in(c, folder, "state.new");
-    const char *script = td_arena_printf(
-        &c->arena,
-        "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; PRAGMA application_id = %d; PRAGMA journal_mode = WAL",
-        APPLICATION_ID);
+    const char *script =
+        td_arena_printf(&c->arena, "PRAGMA application_id = %d; PRAGMA journal_mode = WAL", APPLICATION_ID);
     if (!path || !script) return td_fail_memory(err);
     int file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (file < 0) return td_fail(err, TD_STORAGE, "%s; choose another folder with --data", strerror(errno));
-    int status = sqlite3_open_v2(path, &c->database, SQLITE_OPEN_READWRITE, NULL);
-    if (status != SQLITE_OK) fail(c, status);
-    bool ok = td_sql_wait(&c->sql, err) && run_script(c, script, err);
-    sqlite3_close(c->database);
-    c->database = NULL;
+    td_sql *draft = td_sqlite_open_draft(path, err);
+    bool ok = draft && run_script(TD_CONTAINER_OF(draft, connection, sql), script, err);
+    if (draft) draft->close(draft);
     if (ok &&
         (fsync(file) != 0 || renameat(c->folder, "state.new", c->folder, "state.db") != 0 || fsync(c->folder) != 0))
         ok = td_fail(err, TD_STORAGE, "cannot make state.db: %s", strerror(errno));
@@ -214,6 +207,8 @@ static bool find_file(connection *c, const char *folder, td_error *err) {
     if (errno != ENOENT) return td_fail(err, TD_STORAGE, "cannot open state.db: %s", strerror(errno));
     if (fstatat(c->folder, "state.db-wal", &status, 0) == 0)
         return td_fail(err, TD_STORAGE, TD_DAMAGED "state.db is missing, though its log is there");
+    if (fstatat(c->folder, TD_SLABS_FILE, &status, 0) == 0 && status.st_size > 0)
+        return td_fail(err, TD_STORAGE, TD_DAMAGED "state.db is missing, though " TD_SLABS_FILE " is there");
     return create_file(c, folder, err);
 }
 
@@ -269,39 +264,21 @@ td_sql *td_sqlite_open(const char *folder, td_error *err) {
     return NULL;
 }
 
-/* The copy gets its name only once it is whole and on disk. */
-static bool copy_to(connection *c, const char *destination, td_error *err) {
-    static const td_statement vacuum = {"VACUUM INTO CAST($1 AS TEXT)"};
-    if (access(destination, F_OK) == 0) return td_fail(err, TD_CONFLICT, "%s exists already", destination);
-    char *partial = td_arena_printf(&c->arena, "%s%s.XXXXXX", destination[0] == '/' ? "" : "./", destination);
-    if (!partial) return td_fail_memory(err);
-    int file = mkstemp(partial);
-    if (file < 0) return td_fail(err, TD_STORAGE, "cannot write %s: %s", destination, strerror(errno));
-    TD_SQL_SEND(&c->sql, &vacuum, TD_SQL_WITH(TD_SQL_BYTES(td_slice_of(partial))));
-    bool ok = td_sql_wait(&c->sql, err);
-    if (ok && (fsync(file) != 0 || rename(partial, destination) != 0))
-        ok = td_fail(err, TD_STORAGE, "cannot write %s: %s", destination, strerror(errno));
-    close(file);
-    if (ok)
-        sync_parent(partial);
-    else
-        unlink(partial);
-    return ok;
-}
-
-bool td_store_exists(const char *folder, td_error *err) {
-    int directory = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool exists = directory >= 0 && faccessat(directory, "state.db", R_OK, 0) == 0;
-    if (!exists) td_error_set(err, TD_NOT_FOUND, "cannot read a store in %s: %s", folder, strerror(errno));
-    if (directory >= 0) close(directory);
-    return exists;
-}
-
-bool td_store_backup(const char *folder, const char *destination, td_error *err) {
+td_sql *td_sqlite_open_reader(const char *folder, td_error *err) {
     connection *c = new_connection(err);
-    if (!c) return false;
-    bool ok = open_file(c, folder, SQLITE_OPEN_READONLY, err) && inspect(c, err) && copy_to(c, destination, err);
+    if (!c) return NULL;
+    if (open_file(c, folder, SQLITE_OPEN_READONLY, err) && inspect(c, err)) return &c->sql;
     close_connection(&c->sql);
-    if (!ok) td_error_prefix(err, "backing up %s", folder);
-    return ok;
+    return NULL;
+}
+
+td_sql *td_sqlite_open_draft(const char *path, td_error *err) {
+    connection *c = new_connection(err);
+    if (!c) return NULL;
+    int status = sqlite3_open_v2(path, &c->database, SQLITE_OPEN_READWRITE, NULL);
+    if (status != SQLITE_OK) fail(c, status);
+    if (td_sql_wait(&c->sql, err) && run_script(c, "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF", err))
+        return &c->sql;
+    close_connection(&c->sql);
+    return NULL;
 }

@@ -1,18 +1,5 @@
 #include "engine/store/internal.h"
 
-bool td_quota_allows(td_quota quota, td_quota used, td_quota cost, const char *where, td_error *err) {
-    if (quota.scopes && cost.scopes > 0 && used.scopes + cost.scopes > quota.scopes)
-        return td_fail(err, TD_EXHAUSTED,
-                       "the tenant has reached its limit of %" PRId64 " scopes %s; delete some, or raise --max-scopes",
-                       quota.scopes, where);
-    if (quota.bytes && cost.bytes > 0 && used.bytes + cost.bytes > quota.bytes)
-        return td_fail(err, TD_EXHAUSTED,
-                       "this would take the tenant past its limit of %" PRId64
-                       " bytes %s; delete scopes or variables, or raise --max-tenant-bytes",
-                       quota.bytes, where);
-    return true;
-}
-
 bool td_store_is_address(const char *where) {
     td_slice text = td_slice_of(where);
     return td_slice_starts_with(text, "postgresql://") || td_slice_starts_with(text, "postgres://");
@@ -40,7 +27,9 @@ td_store *td_store_open(const char *where, td_quota quota, td_error *err) {
     }
     bool shared = td_store_is_address(where);
     *store = (td_store){shared ? td_postgres_open(where, err) : td_sqlite_open(where, err), quota};
-    if (store->sql && td_schema_migrate(store->sql, td_schema, err)) return store;
+    if (store->sql && td_schema_migrate(store->sql, td_schema, err) &&
+        (shared || (store->slabs = td_slabs_open(store->sql, where, err))))
+        return store;
     td_store_close(store);
     if (shared)
         td_error_prefix(err, "opening the PostgreSQL store"); /* its address may hold a password */
@@ -50,7 +39,9 @@ td_store *td_store_open(const char *where, td_quota quota, td_error *err) {
 }
 
 void td_store_close(td_store *store) {
-    if (store && store->sql) store->sql->close(store->sql);
+    if (!store) return;
+    td_slabs_close(store->slabs);
+    if (store->sql) store->sql->close(store->sql);
     free(store);
 }
 

@@ -120,6 +120,12 @@ static inline bool td_change_deletes(const td_change *change) {
     return change->kind == TD_CHANGE_DELETE || change->kind == TD_CHANGE_DELETE_CHILDREN;
 }
 
+/* One that does not is never refused for a tenant's bytes. */
+static inline bool td_change_may_add_bytes(const td_change *change) {
+    return change->key.size || td_table_bytes(change->after) > td_table_bytes(change->before) ||
+           td_table_next_new_sheet(change->before, change->after, &(size_t){0});
+}
+
 enum { TD_MAX_GROUP = 512 };
 
 /* Stores a group with one sync. Each change is atomic and has an outcome of its own. No two may be for one scope.
@@ -128,7 +134,7 @@ void td_store_commit(td_store *store, td_change **changes, size_t count);
 
 /* Deletes a bounded number of scopes and replies that have expired, and says whether more may be left. */
 bool td_store_expire(td_store *store, int64_t now, bool *more, td_error *err);
-/* Deletes sheets and model files that nothing refers to. */
+/* Gives back the room of sheets, slabs and model files that nothing refers to. */
 bool td_store_collect(td_store *store, td_error *err);
 
 /* ---- Uploaded models ---- */
@@ -152,7 +158,7 @@ bool td_store_read_model(td_store *store, const td_digest *digest, td_buffer *fi
 
 /* Whether `folder` has a store in it. The error says that it has none. */
 bool td_store_exists(const char *folder, td_error *err);
-/* Writes a consistent copy of the store in `folder` to a new file, while a daemon may be using it. */
+/* Writes a consistent copy of the store in `folder` to one new file, while a daemon may be using it. */
 bool td_store_backup(const char *folder, const char *destination, td_error *err);
 /* Copies everything into a store that is empty, in one transaction, and counts what it copied. */
 bool td_store_copy(td_store *source, td_store *target, int64_t *scopes, int64_t *models, td_error *err);

@@ -30,6 +30,15 @@ const td_record *td_table_find(const td_table *table, td_slice name) {
     return at < table->count && td_slice_equal(table->records[at]->name, name) ? table->records[at] : NULL;
 }
 
+const td_sheet *td_table_next_new_sheet(const td_table *before, const td_table *after, size_t *cursor) {
+    while (after && after->has_sheets && *cursor < after->count) {
+        const td_record *record = after->records[(*cursor)++];
+        const td_record *old = record->sheet ? td_table_find(before, record->name) : NULL;
+        if (record->sheet && !(old && old->sheet == record->sheet)) return record->sheet;
+    }
+    return NULL;
+}
+
 static bool add_edit(td_edits *edits, td_record *record, bool erase, td_error *err) {
     td_edit edit = {record, erase, edits->count};
     if (TD_PUSH(edits, edit)) return true;
@@ -60,6 +69,7 @@ static void append(td_table *table, const td_record *record) {
     table->records[table->count++] = td_record_retain(record);
     table->bytes += record->name.size + record->bytes;
     table->memory += sizeof(td_record *) + td_record_memory(record);
+    table->has_sheets |= record->sheet != NULL;
 }
 
 bool td_table_edit(const td_table *table, td_edits *edits, td_table **edited, td_error *err) {

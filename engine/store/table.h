@@ -10,8 +10,9 @@
 typedef struct {
     atomic_size_t references;
     size_t count;
-    size_t bytes;  /* of the records and their names, as stored */
-    size_t memory; /* see td_record_memory */
+    size_t bytes;    /* of the records and their names, as stored */
+    size_t memory;   /* see td_record_memory */
+    bool has_sheets; /* which count in neither */
     td_record *records[];
 } td_table;
 
@@ -26,6 +27,9 @@ static inline size_t td_table_memory(const td_table *table) { return table ? tab
 size_t td_table_seek(const td_table *table, td_slice name);
 /* Borrowed, or NULL. */
 const td_record *td_table_find(const td_table *table, td_slice name);
+
+/* Walks the sheets of the records that did not have them in `before`, from a `cursor` of 0. NULL at the end. */
+const td_sheet *td_table_next_new_sheet(const td_table *before, const td_table *after, size_t *cursor);
 
 /* Changes to make to a table. A zeroed td_edits is empty. Where a name comes twice, the later change holds. */
 typedef struct {

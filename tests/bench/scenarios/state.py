@@ -111,7 +111,7 @@ def multiply_scopes(file: Path, count: int) -> None:
     with contextlib.closing(sqlite3.connect(file)) as database, database:
         database.execute(
             f"{numbers} INSERT INTO tensord_variables SELECT i, name, model, flags, dtype, shape, outer_axis, sheet,"
-            " size, checksum, data FROM n CROSS JOIN tensord_variables"
+            " size, checksum, data, tenant FROM n CROSS JOIN tensord_variables"
         )
         database.execute(
             f"{numbers} INSERT INTO tensord_scopes SELECT i, tenant, CAST(printf('%07d', i) AS BLOB), parent, version,"

@@ -148,6 +148,9 @@ def test_what_is_in_memory_is_an_error_elsewhere(replicas):
     parent.delete()
     parent.create()
     assert not child.exists()
+    child.create(parent="parent", durable=False)
+    parent.delete()
+    wait_until(lambda: metric(here, "tensord_scopes_in_memory") == 0, "the child that nobody asks for to go")
 
 
 def test_a_scope_made_again_elsewhere_starts_clean(replicas):
@@ -213,6 +216,7 @@ def test_one_command_moves_the_embedded_store(serve, address, tmp_path):
     values[7] = 1
     child.put("table/t", values)
     child.put("words", ["a", "b"])
+    child.put("slabs", np.arange(40000))
     described = child.describe()
     assert "in use" in tensord("move-store", "--data", tmp_path, "--to", address).stderr
     old.stop()
@@ -222,6 +226,7 @@ def test_one_command_moves_the_embedded_store(serve, address, tmp_path):
     moved = Scope(serve("--store", address), "child")
     assert (moved.describe(), moved.add(5, "k"), moved.add(5)) == (described, 5, 10)
     np.testing.assert_array_equal(moved.get("table/t"), values)
+    np.testing.assert_array_equal(moved.get("slabs"), np.arange(40000))
 
 
 def test_a_database_that_cannot_be_used_stops_the_start(serve, address, database_server):

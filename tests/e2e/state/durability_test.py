@@ -18,7 +18,7 @@ from tests.support.daemon import StartError, tensord, wait_until
 from tests.support.scopes import COUNTER, Scope
 
 CUT_OFF = (OSError, http.client.HTTPException)
-WIDTH = 3000  # several blocks of the store, which a torn write would leave unequal
+WIDTH = 18000  # a slab and several blocks of the store, which a torn write would leave unequal
 WIDE_COUNTER = {
     "nodes": [
         *COUNTER["nodes"],
@@ -206,6 +206,7 @@ def test_a_log_without_its_store_is_no_fresh_start(embedded, data):
 
 
 def test_a_backup_taken_under_load_restores(embedded, serve, data, tmp_path):
+    embedded.upload("counter", WIDE_COUNTER)
     writer, restored = Writer(embedded, "s", keyed=False), tmp_path / "restored"
     restored.mkdir()
     with ThreadPoolExecutor(1) as pool:
@@ -217,6 +218,8 @@ def test_a_backup_taken_under_load_restores(embedded, serve, data, tmp_path):
         finally:
             embedded.kill()
     assert backup.returncode == 0, backup.stderr
-    assert before <= Scope(serve("--data", restored), "s").count() <= writer.acknowledged + 1
+    scope = Scope(serve("--data", restored), "s")
+    assert before <= scope.count() <= writer.acknowledged + 1
+    assert (scope.get("counter/wide") == scope.count()).all()
     assert "exists already" in tensord("backup", "--data", data, "--to", restored / "state.db").stderr
     assert "cannot read a store" in tensord("backup", "--data", tmp_path, "--to", tmp_path / "copy").stderr

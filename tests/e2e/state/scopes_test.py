@@ -275,3 +275,16 @@ def test_what_expires_gives_its_room_back(start):
         scope.add(1, "k")
         wait_until(lambda s=scope: s.add(1, "k") > 1, "the key to be forgotten")
     assert metric(daemon, "tensord_sequences") == 0
+
+
+def test_an_expired_parent_takes_its_children_in_memory_and_the_default_scope_starts_again(start):
+    daemon = start("--default-scope", "main")
+    parent, main = Scope(daemon, "parent").create(), Scope(daemon, "main")
+    parent.child("child", durable=False).add()
+    main.add(5)
+    for scope in (main, parent):
+        scope.post("expire", ttl_seconds=0.001)
+    wait_until(lambda: not parent.exists(), "the expiry")
+    assert "child" not in [item["id"] for item in daemon.call("GET", "/api/v1/scopes")["scopes"]]
+    wait_until(lambda: metric(daemon, "tensord_scopes_in_memory") == 0, "the child's room to come back", 20)
+    assert main.add(1) == 1
