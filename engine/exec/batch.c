@@ -122,21 +122,28 @@ static td_batch_proof prove(const td_plan *plan, const td_run *run, size_t count
     return proof;
 }
 
+/* A stacked axis of size 1 can reach the fixed size of another operand's axis by chance, and then broadcast against it,
+ * as in x[rows, 4] / t[1] with four runs. That cannot be so for two numbers of runs, so the proof must hold for both.
+ */
+static size_t other_count(size_t count) { return count == 2 ? 3 : 2; }
+
 bool td_batch_check(const td_plan *plan, const td_run *run, td_error *err) {
     uint64_t elements;
     hash_inputs(plan, run, &elements);
     if (!elements) return td_fail(err, TD_UNSUPPORTED, "the inputs need an open dimension to be stacked along");
     if (plan->loops) return td_fail(err, TD_UNSUPPORTED, "the graph has a loop");
     td_batch_proof proof = prove(plan, run, 2);
+    if (proof.holds) proof = prove(plan, run, other_count(2));
     return proof.holds || td_fail(err, TD_UNSUPPORTED, "%s is not known to keep them apart",
                                   proof.obstacle ? TD_NODE_TEXT(proof.obstacle) : "the plan");
 }
 
-static const td_batch_proof *find_proof(const batch *b, td_runner *runner) {
+/* It lasts until the next call. */
+static const td_batch_proof *find_proof(const batch *b, size_t count, td_runner *runner) {
     uint64_t elements, shapes = hash_inputs(b->plan, b->runs, &elements);
     bool is_new;
-    td_batch_proof *proof = elements ? td_runner_proof(runner, mix(mix(shapes, elements), b->count), &is_new) : NULL;
-    if (proof && is_new) *proof = prove(b->plan, b->runs, b->count);
+    td_batch_proof *proof = elements ? td_runner_proof(runner, mix(mix(shapes, elements), count), &is_new) : NULL;
+    if (proof && is_new) *proof = prove(b->plan, b->runs, count);
     return proof;
 }
 
@@ -212,7 +219,8 @@ static bool deal_out(batch *b, const td_batch_proof *proof, size_t index) {
 static td_batch_outcome run_batch(batch *b, td_runner *runner) {
     for (size_t k = 1; k < b->count; k++)
         if (!are_alike(b->plan, b->runs, &b->runs[k])) return TD_BATCH_FAILED;
-    const td_batch_proof *proof = find_proof(b, runner);
+    const td_batch_proof *proof = find_proof(b, other_count(b->count), runner);
+    if (proof && proof->holds) proof = find_proof(b, b->count, runner);
     if (proof && !proof->holds) return TD_BATCH_UNPROVED;
     if (!proof || !stack_inputs(b) || !describe_whole(b) || !td_plan_run(b->plan, runner, &b->whole, &b->err))
         return TD_BATCH_FAILED;

@@ -125,6 +125,10 @@ static bool moves_each_its_own(const prover *p, const td_node *node, int axis) {
 /* Whether stacked inputs stay apart, given that the output is stacked along `axis`. */
 static bool keeps_apart(prover *p, const td_node *node, const td_value *out, int axis) {
     const td_op *op = node->op;
+    /* Expand and Tile repeat shared elements for each run, but Resize would stretch them over the whole stack. */
+    if ((op->flags & (TD_OP_SIZED | TD_OP_MOVES)) == TD_OP_SIZED && op->inputs[0] == 'T' &&
+        standing_of(p, node->in[0]) == SHARED)
+        return false;
     for (int i = 0; i < node->input_count; i++) {
         int standing = standing_of(p, node->in[i]);
         if (standing == SHARED) continue;

@@ -3,7 +3,8 @@
  * The plan is bound twice, to one run's shapes and to the stack's, and each value is compared between the two. It is
  * *shared* if it comes from shared values alone, and *stacked* if it grows along exactly one axis and its op's batch
  * rule keeps the runs apart. What is computed from shapes is known in both, and is judged by its elements; where those
- * tell how many runs there are, it may serve only as another tensor's shape, or as indices whose effect is traced. */
+ * tell how many runs there are, it may serve only as another tensor's shape, or as indices whose effect is traced.
+ * Sizes can agree by chance for one number of runs, so a batch needs the proof for two (batch.c). */
 #pragma once
 
 #include "engine/exec/compile.h"
