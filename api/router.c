@@ -80,6 +80,27 @@ static void refuse(td_exchange *exchange) {
     }
 }
 
+static bool is_listed(const char *names, td_slice wanted) {
+    for (td_slice rest = td_slice_of(names), name; td_slice_split(&rest, ' ', &name);)
+        if (td_slice_equal(name, wanted)) return true;
+    return false;
+}
+
+/* Passing over "?scope=ada" would answer from the shared weights. Triton and TF Serving ignore the query, and their
+ * clients can add to it, so on their paths nothing else is refused. */
+static bool check_query(const td_exchange *exchange, td_error *err) {
+    const char *taken = exchange->route->query;
+    for (td_slice rest = exchange->query, pair, key; td_slice_split(&rest, '&', &pair);) {
+        if (!td_slice_split(&pair, '=', &key) || !key.size || (taken && is_listed(taken, key))) continue;
+        if (td_slice_is_caseless(key, "scope") || td_slice_is_caseless(key, "X-Scope"))
+            return td_fail(err, TD_INVALID, "the query cannot choose a scope; send the header X-Scope");
+        if (td_slice_starts_with(td_slice_of(exchange->route->pattern), "/api/"))
+            return td_fail(err, TD_INVALID, "there is no query parameter '%.*s'; this call takes %s",
+                           TD_SLICE_ARGS(key), taken ? taken : "none");
+    }
+    return true;
+}
+
 bool td_route_find(td_exchange *exchange) {
     split_target(exchange);
     const td_route *route = td_routes;
@@ -92,11 +113,11 @@ bool td_route_find(td_exchange *exchange) {
     }
     exchange->route = route;
     td_error err;
-    for (size_t i = 0; i < TD_PATH_PARAMETERS_MAX && exchange->parameters[i].name.data; i++) {
+    bool ok = check_query(exchange, &err);
+    for (size_t i = 0; ok && i < TD_PATH_PARAMETERS_MAX && exchange->parameters[i].name.data; i++) {
         td_slice *value = &exchange->parameters[i].value;
-        if (td_exchange_decode(exchange, *value, "the path segment", value, &err)) continue;
-        td_reply_error(exchange, &err);
-        return false;
+        ok = td_exchange_decode(exchange, *value, "the path segment", value, &err);
     }
-    return true;
+    if (!ok) td_reply_error(exchange, &err);
+    return ok;
 }

@@ -24,6 +24,7 @@ typedef struct td_route {
     td_body_class body;
     td_handler *handler;
     unsigned flags;
+    const char *query; /* the parameters that it takes there, with spaces between, or NULL */
 } td_route;
 
 /* The first match wins. It ends with a NULL pattern. */

@@ -233,3 +233,13 @@ def test_compression_is_bounded_and_negotiated(echo):
         assert reply.headers["Content-Encoding"] == coding
         body = zlib.decompress(reply.body, 31 if coding == "gzip" else 15) if coding else reply.body
         assert json.loads(body)["outputs"][0]["data"] == [1] * 500
+
+
+def test_a_query_that_would_be_passed_over_is_refused(server):
+    for call in ("POST /api/v1/models/add/run", "GET /api/v1/models/add/export", "POST /v2/models/add/infer"):
+        with pytest.raises(ServerError, match=r"^400 .*the header X-Scope"):
+            server.call(*f"{call}?scope=ada".split())
+    with pytest.raises(ServerError, match=r"^400 .*'limits'; this call takes parent after limit"):
+        server.call("GET", "/api/v1/scopes?after=a&limits=1")
+    assert server.request("GET", "/v2/models/add?trace=1").status == 200
+    assert server.request("GET", "/api/v1/scopes?&limit=1&").status == 200
