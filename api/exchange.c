@@ -1,7 +1,8 @@
 #include "api/exchange.h"
 
-#include "api/observe.h"
+#include "api/api.h"
 #include "engine/base/json_writer.h"
+#include "engine/base/nearest.h"
 #include "engine/base/text.h"
 
 #include <ctype.h>
@@ -132,9 +133,27 @@ void td_reply_error_as(td_exchange *exchange, int status, const td_error *err) {
     hand_over(exchange, status, err);
 }
 
+/* If the path names a model that there is not. Only those who may list the models are told of others. */
+static void suggest_model(const td_exchange *exchange, td_error *err) {
+    td_nearest nearest = {.wanted = td_exchange_parameter(exchange, "model")};
+    if (!nearest.wanted.size || exchange->caller.role < TD_ROLE_RUN || exchange->caller.anonymous) return;
+    td_registry *registry = exchange->api->registry;
+    td_model_list named = {0}, all = {0};
+    td_error ignored;
+    if (td_registry_list(registry, nearest.wanted, &named, &ignored) && !named.count &&
+        td_registry_list(registry, (td_slice){0}, &all, &ignored)) {
+        for (size_t i = 0; i < all.count; i++) td_nearest_offer(&nearest, td_slice_of(all.items[i].name));
+        td_nearest_suggest(&nearest, err);
+    }
+    td_model_list_free(&named);
+    td_model_list_free(&all);
+}
+
 void td_reply_error(td_exchange *exchange, const td_error *err) {
+    td_error told = *err;
+    if (told.code == TD_NOT_FOUND) suggest_model(exchange, &told);
     td_buffer_clear(&exchange->reply_headers, KEPT_BUFFER_BYTES);
-    td_reply_error_as(exchange, status_of(err->code), err);
+    td_reply_error_as(exchange, status_of(told.code), &told);
 }
 
 void td_reply_fail(td_exchange *exchange, td_code code, const char *format, ...) {

@@ -39,8 +39,9 @@ static bool open_access(td_access *access, const td_options *options, td_error *
 
 static td_scopes *open_scopes(td_backend *backend, size_t memory, td_error *err) {
     const td_options *options = backend->options;
+    backend->store = td_store_location(options->data, options->store, &backend->arena, err);
     td_scopes_options scopes = {
-        .store = td_store_location(options->data, options->store, &backend->arena, err),
+        .store = backend->store,
         .default_scope = options->default_scope,
         .quota = {(int64_t)options->max_scopes, (int64_t)options->max_tenant_bytes},
         .cache_bytes = options->scope_cache,

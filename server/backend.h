@@ -9,6 +9,7 @@ typedef struct {
     td_api api;
     const td_options *options;
     size_t threads;
+    const char *store;          /* a folder, or an address that may hold a password */
     td_state_binding *bindings; /* one for each --state */
     bool *bound;                /* whether any model has had that input */
     td_arena arena;

@@ -181,7 +181,7 @@ static const option *find_option(td_slice name, td_error *err) {
         td_nearest_offer(&nearest, td_slice_of(o->name));
     }
     td_error_set(err, TD_INVALID, "there is no option --%.*s", TD_SLICE_ARGS(name));
-    td_nearest_suggest(&nearest, err);
+    if (nearest.best.data) td_error_append(err, "; did you mean --%s?", nearest.best.data);
     return NULL;
 }
 

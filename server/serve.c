@@ -196,7 +196,7 @@ static void announce(const daemon_state *d) {
     char url[TD_ADDRESS_TEXT_SIZE + sizeof "https://"];
     td_listener_address(&d->listener, stpcpy(url, d->transport.tls ? "https://" : "http://"));
     td_log(TD_LOG_INFO, "listening", "url", url, "version", TD_VERSION, "threads", TD_LOG_INT(d->backend.threads),
-           "kernels", td_kernels_get()->name);
+           "kernels", td_kernels_get()->name, "store", d->options.store ? "PostgreSQL" : d->backend.store);
 }
 
 /* The first loop has the signals and the drain's timer, so it runs until all the others have drained too. */

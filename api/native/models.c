@@ -6,6 +6,8 @@
 #include "engine/import/import.h"
 #include "engine/service/uploads.h"
 
+#include <ctype.h>
+
 static const char *const state_names[] = {
     [TD_MODEL_READY] = "ready", [TD_MODEL_LOADING] = "loading", [TD_MODEL_UNAVAILABLE] = "unavailable"};
 
@@ -60,16 +62,24 @@ void td_native_list_models(td_exchange *exchange) {
     td_reply_result(exchange, ok, &err);
 }
 
+/* curl -F wraps a file in a form, and -d drops its line feeds. That does JSON no harm; but every binary model has some,
+ * as the tag of a first field. */
+static bool is_mangled(const td_exchange *exchange) {
+    td_slice body = exchange->body;
+    if (td_slice_starts_with(td_exchange_header(exchange, "Content-Type"), "multipart/")) return true;
+    if (!body.size || memchr(body.data, '\n', body.size)) return false;
+    for (size_t i = 0; i < body.size; i++)
+        if ((unsigned char)body.data[i] < ' ' && !isspace((unsigned char)body.data[i])) return true;
+    return false;
+}
+
 void td_native_upload_model(td_exchange *exchange) {
     td_error err;
     td_slice name = td_exchange_parameter(exchange, "model");
     td_version *version = td_uploads_put(exchange->api->uploads, name, exchange->body, &err);
     /* Whatever is wrong with the model, the fault is in the request. */
     if (!version && (err.code == TD_UNSUPPORTED || err.code == TD_NOT_FOUND)) err.code = TD_INVALID;
-    /* curl -d drops some bytes of a binary file, and -F wraps it. */
-    td_slice type = td_exchange_header(exchange, "Content-Type");
-    if (!version && err.code == TD_INVALID && type.data && memmem(type.data, type.size, "form", 4) &&
-        strstr(err.message, "cut short"))
+    if (!version && err.code == TD_INVALID && is_mangled(exchange))
         td_error_append(&err, "; with curl, send it by --data-binary @FILE or -T FILE, not by -d or -F");
     if (version) write_description(exchange, version);
     bool ok = version;

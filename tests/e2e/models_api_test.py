@@ -157,7 +157,20 @@ def test_a_thousand_lengths_cost_one_compile(daemon):
     assert daemon.call("GET", "/api/v1/models/lengths")["compiles"] == 1
 
 
-@pytest.mark.parametrize("arguments", [["-d", "@examples/iris.onnx"], ["-F", "file=@examples/iris.onnx"]])
-def test_a_model_that_curl_has_mangled_gets_the_remedy(daemon, arguments):
-    command = ["curl", "--silent", "-X", "PUT", f"{daemon.url}/api/v1/models/mangled", *arguments]
-    assert "--data-binary" in subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+@pytest.mark.parametrize(
+    ("option", "file", "mangled"),
+    [
+        ("-d@", "whole.onnx", True),
+        ("-Ffile=@", "whole.onnx", True),
+        ("-Ffile=@", "wrong.json", True),
+        ("--data-binary @", "half.onnx", False),
+        ("-d@", "wrong.json", False),
+    ],
+)
+def test_only_a_model_that_curl_has_mangled_gets_that_remedy(daemon, tmp_path, option, file, mangled):
+    whole = (ROOT / "examples/iris.onnx").read_bytes()
+    contents = {"whole.onnx": whole, "half.onnx": whole[: len(whole) // 2], "wrong.json": b'{"nodes":\n\t7}'}
+    (tmp_path / file).write_bytes(contents[file])
+    command = ["curl", "--silent", "-X", "PUT", f"{daemon.url}/api/v1/models/mangled", *(option + file).split()]
+    reply = json.loads(subprocess.check_output(command, cwd=tmp_path))
+    assert ("--data-binary" in reply["error"]) == mangled

@@ -81,6 +81,16 @@ def test_tenants_share_no_scope_sequence_partial_run_or_reply(locked):
     acme.call("DELETE", partial)
 
 
+def test_an_unknown_model_gets_the_nearest_name_on_every_protocol(locked):
+    calls = ["GET /v2/models/countr", "POST /api/v1/models/Counter/run", "POST /v1/models/conter:predict"]
+    calls += ["GET /v1/models/counters", "POST /v2/repository/models/countr/load", "DELETE /api/v1/models/countr"]
+    for call in calls:
+        with pytest.raises(ServerError, match=r"^404 .*; did you mean 'counter'\?$"):
+            locked.call(*call.split(), None, ADMIN)
+    for path in ("/v2/models/counter/versions/9", "/v2/models/resnet"):
+        assert b"did you mean" not in locked.request("GET", path, None, ADMIN).body
+
+
 def test_keys_are_reloaded_and_a_bad_file_changes_nothing(locked):
     locked.keys.write_text("fresh-key acme sudo\n")
     wait_until(lambda: re.search(r"not reloaded.*line 1.*run, write or admin", locked.log), "the file to be refused")
@@ -114,6 +124,7 @@ def test_anonymous_callers_may_only_infer_and_use_scopes_that_were_made_up_for_t
     assert {call: daemon.request(*call.split()).status for call in refused} == dict.fromkeys(refused, 401)
     assert made.request("POST", "/fork", {"id": "chosen"}).status in (401, 403)
     assert holder(daemon, "wrong-key").request(*RUN).status == 401
+    assert daemon.request("GET", "/v2/models/countr").json()["error"].endswith("'countr' is not found")
     assert made.try_add(headers={"If-Match": '"99"'}).status == 412
     assert made.id not in daemon.log
 

@@ -21,7 +21,7 @@ AWKWARD = 'a "b" \\n {c=d} é'
 @pytest.mark.parametrize(
     ("arguments", "env", "words"),
     [
-        ("serve --prot 1", {}, "no option --prot; did you mean 'port'"),
+        ("serve --prot 1", {}, "no option --prot; did you mean --port"),
         ("serve --port", {}, "--port needs a value"),
         ("serve --port=70000", {}, "--port is '70000'"),
         ("serve --max-body 5X", {}, "a size such as"),
