@@ -3,6 +3,8 @@
 #include "api/routes.h"
 #include "engine/base/text.h"
 
+#include <strings.h>
+
 /* Another site can point its own DNS name at this machine, but it cannot do that with an address or with localhost. */
 static bool host_trusted(const td_access *access, td_slice host) {
     td_slice name = {0};
@@ -12,8 +14,10 @@ static bool host_trusted(const td_access *access, td_slice host) {
     while (numeric < name.size && (name.data[numeric] == '.' || (unsigned)(name.data[numeric] - '0') < 10)) numeric++;
     if (numeric == name.size || td_slice_is_caseless(name, "localhost") || td_slice_ends_with(name, ".localhost"))
         return true;
-    for (size_t i = 0; i < access->host_count; i++)
-        if (td_slice_is_caseless(name, access->hosts[i])) return true;
+    for (size_t i = 0; i < access->host_count; i++) {
+        const char *known = access->hosts[i]; /* it may have a port too */
+        if (strcspn(known, ":") == name.size && strncasecmp(known, name.data, name.size) == 0) return true;
+    }
     return false;
 }
 

@@ -92,7 +92,21 @@ static bool make_room(td_inference *inference, void *items, size_t count, size_t
     (make_room((inference), &(vector)->items, (vector)->count, &(vector)->capacity, sizeof *(vector)->items, (err)) && \
      ((vector)->items[(vector)->count] = (item), ++(vector)->count))
 
+/* Requests that differ only in the order of their feeds then share a plan, and can share a batch. */
+static bool order_feeds(td_feed *feeds, size_t count, td_error *err) {
+    if (count > 1) qsort(feeds, count, sizeof *feeds, td_value_order);
+    for (size_t i = 1; i < count; i++)
+        if (feeds[i].value == feeds[i - 1].value)
+            return td_fail(err, TD_INVALID, "input '%s' is given twice",
+                           feeds[i].value->name ? feeds[i].value->name : "");
+    return true;
+}
+
 td_tensor *td_inference_feed(td_inference *inference, td_value *value, td_error *err) {
+    /* More feeds than values must repeat one, and each takes many times the room of its text. */
+    if (inference->feeds.count > td_graph_value_count(inference->job.model->graph) &&
+        !order_feeds(inference->feeds.items, inference->feeds.count, err))
+        return NULL;
     if (!APPEND(inference, &inference->feeds, (td_feed){.value = value}, err)) return NULL;
     return &inference->feeds.items[inference->feeds.count - 1].tensor;
 }
@@ -178,7 +192,8 @@ static bool replay(td_exchange *exchange, td_slice stored, td_error *err) {
 
 bool td_exchange_try_pinned_version(td_exchange *exchange, const td_job *job) {
     if (!job->pinned_elsewhere || exchange->cancelled || exchange->pinned ||
-        td_exchange_parameter(exchange, "version").data || td_exchange_parameter(exchange, "label").data)
+        !td_exchange_parameter(exchange, "model").data || td_exchange_parameter(exchange, "version").data ||
+        td_exchange_parameter(exchange, "label").data)
         return false;
     td_error ignored;
     td_version *version = td_registry_find_hash(exchange->api->registry, job->access.model_name, job->pin);
@@ -197,16 +212,6 @@ static void done(td_job *job) {
         job->error.code == TD_OK && (!job->replayed || replay(exchange, td_buffer_slice(&job->replay), &job->error));
     if (ok && job->has_scope_version) td_reply_etag(exchange, job->scope_version);
     td_reply_result(exchange, ok, &job->error);
-}
-
-/* Requests that differ only in the order of their feeds then share a plan, and can share a batch. */
-static bool order_feeds(td_feed *feeds, size_t count, td_error *err) {
-    if (count > 1) qsort(feeds, count, sizeof *feeds, td_value_order);
-    for (size_t i = 1; i < count; i++)
-        if (feeds[i].value == feeds[i - 1].value)
-            return td_fail(err, TD_INVALID, "input '%s' is given twice",
-                           feeds[i].value->name ? feeds[i].value->name : "");
-    return true;
 }
 
 static bool fill_job(td_inference *inference, td_error *err) {

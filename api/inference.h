@@ -55,8 +55,8 @@ td_version *td_exchange_version(td_exchange *exchange, td_error *err);
 bool td_exchange_keep_version(td_exchange *exchange, td_version *version, td_error *err);
 /* The tenant, X-Scope (or the default scope), If-Match and Idempotency-Key. */
 bool td_exchange_access(td_exchange *exchange, td_job_access *access, td_error *err);
-/* A request that names no version means the one that its scope is pinned to. If the job failed for that, and that
- * version is still served, this starts the route's handler again and yields true. */
+/* A path that names a model and no version means the one that its scope is pinned to. If the job failed for that, and
+ * that version is still served, this starts the route's handler again and yields true. */
 bool td_exchange_try_pinned_version(td_exchange *exchange, const td_job *job);
 void td_reply_etag(td_exchange *exchange, uint64_t scope_version);
 /* Divides the body at Inference-Header-Content-Length, if it has that header. */

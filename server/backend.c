@@ -98,7 +98,8 @@ bool td_backend_load(td_backend *backend, const atomic_bool *stop, td_error *err
     if (!td_registry_start(backend->api.registry, stop, err) || (!*stop && !td_uploads_sync(backend->api.uploads, err)))
         return false;
     backend->api.loaded = !*stop;
-    for (size_t i = 0; i < options->states.count && options->paths.count && !*stop; i++)
+    bool has_models = options->paths.count || options->sources.count;
+    for (size_t i = 0; i < options->states.count && has_models && !*stop; i++)
         if (!backend->bound[i])
             return td_fail(err, TD_INVALID, "--state %s: no model has an input '%.*s'; `tensord inspect` lists them",
                            options->states.items[i], TD_SLICE_ARGS(backend->bindings[i].input));

@@ -13,6 +13,7 @@
 
 enum {
     DEFAULT_LOOPS_MAX = 16,
+    TICK_MS = 1000,
     RESERVED_FILES = 256, /* for loops, the store, model files, and connections that are being refused */
 };
 
@@ -27,7 +28,7 @@ typedef struct {
     TD_VECTOR(uv_thread_t) threads; /* of the loops after the first */
 
     uv_signal_t signals[TD_COUNT_OF(handled_signals)];
-    uv_timer_t poll, drain;
+    uv_timer_t poll, tick, drain;
     td_task chore;        /* the first load, and then each look at the files; one at a time, on the loader */
     td_letter chore_done; /* sent back to the first loop */
     bool in_chore, loaded;
@@ -83,9 +84,7 @@ static void refresh(daemon_state *d) {
         bool ok = td_tls_reload(d->transport.tls, &changed, &err);
         log_reload("certificate", ok, changed, &err);
     }
-    td_uploads_tick(api->uploads);
     td_registry_refresh(api->registry, d->at_once);
-    td_partial_runs_expire(api->partial_runs);
 }
 
 static void run_chore(td_task *task, td_runner *runner) {
@@ -126,6 +125,13 @@ static void on_chore_done(td_letter *letter) {
 }
 
 static void on_poll(uv_timer_t *timer) { start_chore(TD_CONTAINER_OF(timer, daemon_state, poll)); }
+
+/* These are due whatever --poll is, and however long a load takes. */
+static void on_tick(uv_timer_t *timer) {
+    td_api *api = &TD_CONTAINER_OF(timer, daemon_state, tick)->backend.api;
+    td_uploads_tick(api->uploads);
+    td_partial_runs_expire(api->partial_runs);
+}
 
 static void on_signal(uv_signal_t *handle, int number) {
     daemon_state *d = handle->data;
@@ -189,6 +195,8 @@ static void start_events(daemon_state *d) {
     uv_timer_init(loop, &d->drain);
     uv_timer_init(loop, &d->poll);
     if (d->options.poll) uv_timer_start(&d->poll, on_poll, d->options.poll, d->options.poll);
+    uv_timer_init(loop, &d->tick);
+    uv_timer_start(&d->tick, on_tick, TICK_MS, TICK_MS);
     d->chore_done.open = on_chore_done;
 }
 

@@ -36,6 +36,7 @@ void td_native_export_model(td_exchange *exchange) {
     call->job.model = version->model;
     call->job.access.model_name = td_slice_of(version->name);
     call->job.access.idempotency_key = (td_slice){0};
+    call->job.deadline = exchange->arrived + exchange->api->limits.run_nanoseconds;
     call->job.execute = execute;
     call->job.done = done;
     td_api_submit(exchange, &call->job);

@@ -7,8 +7,6 @@
 #include "engine/tensor/tensor_reader.h"
 
 enum { EXAMPLES, CONTEXT };
-/* The context is copied into every example. */
-enum { MOST_SERIALISED_BYTES = 1 << 30 };
 
 /* ---- The request ---- */
 
@@ -54,7 +52,7 @@ static bool put_example(td_json *json, td_buffer *out) {
 }
 
 /* Two messages end to end read as one, in which the second's features win: so each example follows the context. */
-static bool serialise(td_json given[2], td_tensor *tensor, td_error *err) {
+static bool serialise(td_json given[2], size_t most_bytes, td_tensor *tensor, td_error *err) {
     td_buffer context = {0}, bytes = {0};
     TD_VECTOR(td_slice) examples = {0};
     td_json *json = &given[EXAMPLES];
@@ -64,8 +62,9 @@ static bool serialise(td_json given[2], td_tensor *tensor, td_error *err) {
         td_buffer_append(&bytes, context.data, context.size);
         ok = put_example(json, &bytes) &&
              (TD_PUSH(&examples, (td_slice){NULL, bytes.size - start}) || td_fail_memory(err)) &&
-             (bytes.size <= MOST_SERIALISED_BYTES ||
-              td_fail(err, TD_TOO_LARGE, "with their context the examples take over 1 GiB"));
+             (bytes.size <= most_bytes ||
+              td_fail(err, TD_TOO_LARGE,
+                      "with the context copied into each, the examples take over %zu bytes (--max-body)", most_bytes));
     }
     ok = ok && !json->failed && (examples.count || td_fail(err, TD_INVALID, "'examples' value is an empty array"));
     for (size_t i = 0, at = 0; ok && i < examples.count; at += examples.items[i++].size)
@@ -94,7 +93,7 @@ static bool read_request(td_inference *inference, const char *call, const char *
             "signature '%s' is not for %s: that needs the string input 'inputs' and the output '%s'; use :predict",
             signature->name, call, outputs[outputs[1] != NULL]);
     td_tensor *tensor = td_inference_feed(inference, input->value, err);
-    if (!tensor || !serialise(given, tensor, err)) return false;
+    if (!tensor || !serialise(given, inference->exchange->api->limits.body_bytes, tensor, err)) return false;
     inference->rows = td_tensor_count(tensor);
     return td_inference_target_effects(inference, signature, err);
 }

@@ -130,7 +130,7 @@ def test_anonymous_callers_may_only_infer_and_use_scopes_that_were_made_up_for_t
 
 
 def test_a_page_on_another_site_cannot_drive_a_daemon_with_no_keys(start):
-    daemon = start("--allow-host", "models.internal")
+    daemon = start("--allow-host", "models.internal", "--allow-host", "lab.internal:8000")
     own = f"127.0.0.1:{daemon.port}"
     allowed = [
         {},
@@ -138,10 +138,11 @@ def test_a_page_on_another_site_cannot_drive_a_daemon_with_no_keys(start):
         {"Host": "localhost:1"},
         {"Host": "[::1]:1"},
         {"Host": "Models.Internal"},
+        {"Host": "lab.internal:8000"},
     ]
     refused = [{"Origin": "https://evil.test"}, {"Origin": "null"}, {"Origin": "http://127.0.0.1:1"}]
     refused += [{"Host": "rebound.test"}, {"Host": "127.0.0.1.rebound.test", "Origin": "http://127.0.0.1.rebound.test"}]
-    assert [daemon.request(*RUN, headers).status for headers in allowed + refused] == [200] * 5 + [403] * 5
+    assert [daemon.request(*RUN, headers).status for headers in allowed + refused] == [200] * 6 + [403] * 5
 
 
 def make_certificate(folder):

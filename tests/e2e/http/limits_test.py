@@ -146,3 +146,12 @@ def test_idle_connections_make_way_when_there_is_no_room(serve):
     with Wire(daemon.port) as first, Wire(daemon.port) as second, Wire(daemon.port) as third:
         ended, _, _ = select.select([wire.socket for wire in (first, second, third)], [], [], 60)
         assert ended[0].recv(1) == b""
+
+
+def test_repeating_a_name_does_not_multiply_the_reply_or_the_feeds(server):
+    path, feeds = "/api/v1/models/add/run", '"feeds": {"x": [[1, 2]]}'
+    once = server.request("POST", path, f"{{{feeds}}}").ok().body
+    for repeated in ('"fetches": ["y"' + ', "y"' * 99 + "]", '"fetches": ["y"], "fetches": ["y"]', '"signature": null'):
+        assert server.request("POST", path, f"{{{feeds}, {repeated}}}").body == once
+    unfinished = '{"feeds": {' + '"x": 1, ' * 99
+    assert "'x' is given twice" in server.request("POST", path, unfinished).json()["error"]

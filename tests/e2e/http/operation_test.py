@@ -13,7 +13,7 @@ import pytest
 from tests.support.daemon import tensord, wait_until
 from tests.support.paths import BINARY, ROOT
 from tests.support.scopes import metric
-from tests.support.serving import FOR_EVER, Wire, adder, request_bytes, spin_request
+from tests.support.serving import FOR_EVER, Wire, adder, request_bytes, spin_request, write_model
 
 AWKWARD = 'a "b" \\n {c=d} é'
 
@@ -139,3 +139,10 @@ def test_every_float32_is_written_and_read_exactly():
     command = [BINARY.with_name("unit_tests"), "--filter", "numbers/floats_are_*"]
     result = subprocess.run(command, env=os.environ | {"TENSORD_EVERY_FLOAT": "1"}, capture_output=True, text=True)
     assert "Tested: 1 | Passing: 1" in result.stderr
+
+
+def test_a_state_that_no_model_has_stops_a_start_by_tf_servings_flags(tmp_path):
+    folder = write_model(tmp_path / "add", {1: adder(1)})
+    result = tensord("serve", f"--model_base_path={folder}", "--port=0", "--data", tmp_path / "data", "--state=h=y")
+    assert result.returncode == 1 and "no model has an input 'h'" in result.stderr
+    assert f"store={tmp_path}/data" in result.stderr.replace('"', "")

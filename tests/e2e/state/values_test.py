@@ -245,6 +245,10 @@ def test_a_scope_runs_its_own_version_while_that_is_served(start, tmp_path):
     assert (scope.run("affine", {"x": 1})["y"], scope.find("affine/w")) == (102, (2, None))
     latest = scope.client.request("POST", "/api/v1/models/affine/versions/2/run", {"feeds": {"x": 1}}, {"X-Scope": "s"})
     assert latest.status == 409
+    partial = scope.client.call("POST", "/api/v1/models/affine/partial-runs", None, {"X-Scope": "s"})["id"]
+    scope.client.call("POST", f"/api/v1/partial-runs/{partial}/feed", {"feeds": {"x": 1}})
+    with pytest.raises(ServerError, match=r"^409 .*another version of the model"):
+        scope.client.call("POST", f"/api/v1/partial-runs/{partial}/compute")
 
 
 def test_a_few_changed_rows_do_not_cost_a_table(start):
