@@ -20,7 +20,7 @@ static void send_asset(td_exchange *exchange, td_slice name) {
         td_reply_header(exchange, "Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'");
         td_reply_header(exchange, "Cache-Control", "no-cache");
         td_buffer_text(&exchange->reply, assets[i].text);
-        td_reply(exchange, 200);
+        td_reply(exchange);
         return;
     }
     td_reply_fail(exchange, TD_NOT_FOUND, "the console has no file '%.*s'", TD_SLICE_ARGS(name));

@@ -110,11 +110,11 @@ static void hand_over(td_exchange *exchange, int status, const td_error *err) {
     exchange->send(exchange);
 }
 
-void td_reply(td_exchange *exchange, int status) {
+void td_reply(td_exchange *exchange) {
     if (exchange->reply.failed || exchange->reply_headers.failed)
         td_reply_fail(exchange, TD_NO_MEMORY, "out of memory while writing the reply");
     else
-        hand_over(exchange, status, NULL);
+        hand_over(exchange, 200, NULL);
 }
 
 void td_reply_error_as(td_exchange *exchange, int status, const td_error *err) {
@@ -167,7 +167,7 @@ void td_reply_fail(td_exchange *exchange, td_code code, const char *format, ...)
 
 void td_reply_result(td_exchange *exchange, bool ok, const td_error *err) {
     if (ok)
-        td_reply(exchange, 200);
+        td_reply(exchange);
     else
         td_reply_error(exchange, err);
 }

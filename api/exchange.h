@@ -98,8 +98,8 @@ void td_exchange_offload(td_exchange *exchange, td_handler *next);
 
 /* Adds a header. Control characters in the value become '?'. */
 void td_reply_header(td_exchange *exchange, const char *name, const char *format, ...) TD_PRINTF(3, 4);
-/* Sends what is in `reply`: JSON, unless `content_type` was set. If writing it ran out of memory, sends that error. */
-void td_reply(td_exchange *exchange, int status);
+/* Sends 200 with `reply`: JSON, unless `content_type` was set. If writing it ran out of memory, sends that error. */
+void td_reply(td_exchange *exchange);
 /* Drops what was written, and sends {"error", "code"} with the status that fits the code. */
 void td_reply_error(td_exchange *exchange, const td_error *err);
 void td_reply_fail(td_exchange *exchange, td_code code, const char *format, ...) TD_PRINTF(3, 4);

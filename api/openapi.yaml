@@ -310,12 +310,11 @@ paths:
           application/json:
             schema:
               type: object
-              required: [of]
               additionalProperties: false
               properties:
                 <<: *terms
                 feeds: *Feeds
-                of: {type: string}
+                of: {type: string, description: "By default, the only output"}
                 wrt: *Names
                 seed: {$ref: "#/components/schemas/Value", description: The gradient of `of` itself}
                 fetches: *Names
@@ -349,7 +348,7 @@ paths:
                   anyOf:
                     - {type: string, description: The name of a value}
                     - type: object
-                      required: [kind, output, labels]
+                      required: [kind, labels]
                       properties:
                         kind: {enum: [cross_entropy, binary_cross_entropy, squared_error]}
                         output: {type: string}
@@ -759,7 +758,6 @@ paths:
       tags: [Server]
       summary: Metrics for Prometheus
       responses: {"200": {description: The metrics, content: {text/plain: {}}}, default: *error}
-  /monitoring/prometheus/metrics: {get: *metrics}
   /monitoring/prometheus/metrics:
     get: {<<: *metrics, summary: "The same, where TensorFlow Serving has them"}
   /openapi.yaml:

@@ -251,9 +251,6 @@ td_http_event td_http_read(td_http *http, td_slice *bytes, td_runner *runner) {
 static const char *reason_of(int status) {
     static const char *const reasons[TD_STATUS_LIMIT] = {
         [200] = "OK",
-        [201] = "Created",
-        [204] = "No Content",
-        [304] = "Not Modified",
         [400] = "Bad Request",
         [401] = "Unauthorized",
         [403] = "Forbidden",
@@ -290,7 +287,7 @@ static const char *date_now(void) {
     return date.text;
 }
 
-static void write_head(const td_http *http, bool has_body, td_buffer *out) {
+static void write_head(const td_http *http, td_buffer *out) {
     const td_exchange *exchange = &http->exchange;
     const char *type = exchange->content_type ? exchange->content_type : "application/json";
     enum { FIXED_TEXT_MAX = 384 };
@@ -300,8 +297,8 @@ static void write_head(const td_http *http, bool has_body, td_buffer *out) {
     at = stpcpy(stpcpy(at, " "), reason_of(exchange->status));
     at = stpcpy(stpcpy(at, "\r\nDate: "), date_now());
     at = stpcpy(stpcpy(at, "\r\nX-Request-Id: "), exchange->id);
-    if (has_body) at = stpcpy(stpcpy(at, "\r\nContent-Type: "), type);
-    if (has_body) at = td_number_write_u64(stpcpy(at, "\r\nContent-Length: "), exchange->reply.size);
+    at = stpcpy(stpcpy(at, "\r\nContent-Type: "), type);
+    at = td_number_write_u64(stpcpy(at, "\r\nContent-Length: "), exchange->reply.size);
     if (http->last || !http->parser.http_minor)
         at = stpcpy(at, http->last ? "\r\nConnection: close" : "\r\nConnection: keep-alive");
     out->size = (size_t)(stpcpy(at, "\r\n") - out->data);
@@ -320,9 +317,8 @@ static void forget_request(td_http *http, bool keep_buffers) {
 
 void td_http_reply(td_http *http, td_buffer *head, td_buffer *body) {
     td_exchange *exchange = &http->exchange;
-    bool has_body = exchange->status != 204 && exchange->status != 304;
-    write_head(http, has_body, head);
-    if (!has_body || http->omit_body) exchange->reply.size = 0;
+    write_head(http, head);
+    if (http->omit_body) exchange->reply.size = 0;
     if (exchange->reply.size <= COPIED_REPLY_MAX) {
         td_buffer_append(head, exchange->reply.data, exchange->reply.size);
     } else {

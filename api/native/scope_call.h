@@ -43,5 +43,3 @@ bool td_scope_reply_version(td_scope_call *call, bool ok);
 void td_scope_reply_other_id(const td_scope_call *call, const char *key, td_slice id);
 /* A member that must be there. */
 bool td_scope_body_text(const td_scope_call *call, const char *key, td_slice *text, td_error *err);
-
-#define TD_NO_KEYS ((const char *const[]){NULL})

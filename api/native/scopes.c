@@ -201,7 +201,7 @@ static void write_page(td_exchange *exchange) {
     td_scope_reply_other_id(list->call, "next", list->next);
     td_json_end(out, '}');
     TD_VECTOR_FREE(&list->listed);
-    td_reply(exchange, 200);
+    td_reply(exchange);
 }
 
 static void read_page(td_errand *errand, td_store *store) {

@@ -5,17 +5,12 @@
 #include "engine/base/text.h"
 #include "engine/import/tensorflow/tensorflow.h"
 
-static void put_quoted(td_buffer *out, const char *key, int64_t number) {
-    td_json_put(out, key);
-    td_buffer_printf(out, "\"%" PRId64 "\"", number);
-}
-
 static void put_status(td_buffer *out, const td_model_status *status) {
     static const char *const states[] = {
         [TD_MODEL_READY] = "AVAILABLE", [TD_MODEL_LOADING] = "LOADING", [TD_MODEL_UNAVAILABLE] = "END"};
     bool failed = status->state == TD_MODEL_UNAVAILABLE && strcmp(status->reason, "unloaded") != 0;
     td_json_begin(out, NULL, '{');
-    put_quoted(out, "version", TD_MAX(status->number, 0));
+    td_json_put_int_text(out, "version", TD_MAX(status->number, 0));
     td_json_put_text(out, "state", states[status->state]);
     td_json_begin(out, "status", '{');
     td_json_put_text(out, "error_code", failed ? "UNKNOWN" : "OK");
@@ -71,14 +66,16 @@ static void put_ports(td_exchange *exchange, const char *key, const td_ports *po
         td_json_begin(out, "dim", '[');
         for (int axis = 0; axis < port->shape.rank; axis++) {
             td_json_begin(out, NULL, '{');
-            put_quoted(out, "size", TD_MAX(port->shape.dims[axis], TD_OPEN));
+            td_json_put_int_text(out, "size", TD_MAX(port->shape.dims[axis], TD_OPEN));
             td_json_put_text(out, "name", port->dim_names[axis] ? port->dim_names[axis] : "");
             td_json_end(out, '}');
         }
         td_json_end(out, ']');
         td_json_put_bool(out, "unknown_rank", port->shape.rank == TD_UNKNOWN_RANK);
         td_json_end(out, '}');
-        td_json_put_text(out, "name", strchr(name, ':') ? name : td_arena_printf(&exchange->arena, "%s:0", name));
+        if (!strchr(name, ':')) name = td_arena_printf(&exchange->arena, "%s:0", name);
+        out->failed |= !name;
+        td_json_put_text(out, "name", name);
         td_json_end(out, '}');
     }
     td_json_end(out, '}');
@@ -108,7 +105,7 @@ void td_tfserving_metadata(td_exchange *exchange) {
     td_json_begin(out, "model_spec", '{');
     td_json_put_text(out, "name", version->name);
     td_json_put_text(out, "signature_name", "");
-    put_quoted(out, "version", version->number);
+    td_json_put_int_text(out, "version", version->number);
     td_json_end(out, '}');
     td_json_begin(out, "metadata", '{');
     td_json_begin(out, "signature_def", '{');
@@ -116,5 +113,5 @@ void td_tfserving_metadata(td_exchange *exchange) {
     for (size_t i = 0; i < version->model->signatures.count; i++)
         put_signature(exchange, version->model->signatures.items[i]);
     td_buffer_text(out, "}}}}");
-    td_reply(exchange, 200);
+    td_reply(exchange);
 }

@@ -8,12 +8,12 @@ void td_v2_server_metadata(td_exchange *exchange) {
                    "{\"name\":\"tensord\",\"version\":\"" TD_VERSION "\",\"extensions\":[\"binary_tensor_data\","
                    "\"classification\",\"model_configuration\",\"model_repository\",\"parameters\",\"sequence\","
                    "\"sequence(string_id)\",\"statistics\"]}");
-    td_reply(exchange, 200);
+    td_reply(exchange);
 }
 
 void td_v2_live(td_exchange *exchange) {
     td_buffer_text(&exchange->reply, "{\"live\":true}");
-    td_reply(exchange, 200);
+    td_reply(exchange);
 }
 
 void td_v2_ready(td_exchange *exchange) {
@@ -22,7 +22,7 @@ void td_v2_ready(td_exchange *exchange) {
         return;
     }
     td_buffer_text(&exchange->reply, "{\"ready\":true}");
-    td_reply(exchange, 200);
+    td_reply(exchange);
 }
 
 void td_v2_model_ready(td_exchange *exchange) {

@@ -43,6 +43,10 @@ def test_it_describes_exactly_the_routes():
     assert {key: operation.get("security") == [] for key, operation in OPERATIONS.items()} == routes()
 
 
+def test_no_path_is_described_twice():
+    assert re.findall(r"^  (/\S*):(?: |$)", FILE.read_text(), re.MULTILINE) == list(DESCRIPTION["paths"])
+
+
 def test_it_is_served_with_the_programs_version(daemon):
     assert daemon.request("GET", "/openapi.yaml").body == FILE.read_bytes()
     chart = yaml.safe_load((ROOT / "deploy/helm/Chart.yaml").read_text())
