@@ -62,12 +62,12 @@ void td_native_list_models(td_exchange *exchange) {
     td_reply_result(exchange, ok, &err);
 }
 
-/* curl -F wraps a file in a form, and -d drops its line feeds. That does JSON no harm; but every binary model has some,
- * as the tag of a first field. */
+/* curl -F wraps a file in a form, and -d drops its line feeds and NULs. That does JSON no harm; but every binary model
+ * has line feeds, as the tag of a first field. */
 static bool is_mangled(const td_exchange *exchange) {
     td_slice body = exchange->body;
     if (td_slice_starts_with(td_exchange_header(exchange, "Content-Type"), "multipart/")) return true;
-    if (!body.size || memchr(body.data, '\n', body.size)) return false;
+    if (!body.size || memchr(body.data, '\n', body.size) || memchr(body.data, '\0', body.size)) return false;
     for (size_t i = 0; i < body.size; i++)
         if ((unsigned char)body.data[i] < ' ' && !isspace((unsigned char)body.data[i])) return true;
     return false;

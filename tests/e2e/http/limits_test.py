@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.client import ServerError
 from tests.support.daemon import wait_until
-from tests.support.graphs import node
+from tests.support.graphs import graph, node
 from tests.support.scopes import Scope, metric
 from tests.support.serving import FOR_EVER, SPIN, Wire, request_bytes, spin_request
 
@@ -155,3 +155,10 @@ def test_repeating_a_name_does_not_multiply_the_reply_or_the_feeds(server):
         assert server.request("POST", path, f"{{{feeds}, {repeated}}}").body == once
     unfinished = '{"feeds": {' + '"x": 1, ' * 99
     assert "'x' is given twice" in server.request("POST", path, unfinished).json()["error"]
+
+
+def test_a_context_that_is_copied_into_each_example_counts_as_body(start):
+    daemon = start("--max-body", "64K")
+    daemon.upload("echo", graph(node("inputs", "Input", dtype="string", shape=["n"]), outputs={"outputs": "inputs"}))
+    with pytest.raises(ServerError, match=r"^413 .*--max-body"):
+        daemon.call("POST", "/v1/models/echo:regress", {"context": {"text": "a" * 1000}, "examples": [{}] * 100})
