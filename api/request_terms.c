@@ -1,6 +1,7 @@
 /* What a request says through its path and headers, in the same way on every protocol. */
 #include "api/inference.h"
 
+#include "api/seal.h"
 #include "engine/base/text.h"
 
 #include <xxhash.h>
@@ -56,7 +57,9 @@ bool td_exchange_access(td_exchange *exchange, td_job_access *access, td_error *
     if (key.data) {
         if (!key.size || key.size > MAX_IDEMPOTENCY_KEY)
             return td_fail(err, TD_INVALID, "an Idempotency-Key has 1 to %d bytes", MAX_IDEMPOTENCY_KEY);
-        uint64_t seed = XXH3_64bits_withSeed(exchange->target.data, exchange->target.size, exchange->method);
+        /* The same request may give more to a caller who sees inside, so that reply is not replayed to others. */
+        uint64_t kind = 2 * (uint64_t)exchange->method + td_sealed(exchange);
+        uint64_t seed = XXH3_64bits_withSeed(exchange->target.data, exchange->target.size, kind);
         access->idempotency_key = key;
         access->request_hash = XXH3_64bits_withSeed(exchange->body.data, exchange->body.size, seed);
     }

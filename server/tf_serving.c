@@ -24,13 +24,12 @@ bool td_tf_serving_ignores(td_slice flag) {
     return false;
 }
 
+/* Whether MODEL_NAME names a model under MODEL_BASE_PATH, as in TF Serving's image. */
 static bool path_in_environment(char path[PATH_MAX]) {
     const char *name = getenv("MODEL_NAME"), *base = getenv("MODEL_BASE_PATH");
     return name && *name && snprintf(path, PATH_MAX, "%s/%s", base && *base ? base : "/models", name) < PATH_MAX &&
            access(path, F_OK) == 0;
 }
-
-bool td_tf_serving_in_environment(void) { return path_in_environment((char[PATH_MAX]){0}); }
 
 static bool read_labels(const td_pbtxt *config, td_model_source *source, td_arena *arena, td_error *err) {
     td_version_label *labels = TD_ARENA_NEW(arena, td_version_label, td_pbtxt_count(config, "version_labels"));
@@ -95,7 +94,7 @@ bool td_tf_serving_apply(td_options *options, bool port_given, td_error *err) {
     bool flags = options->model_base_path || options->model_config_file;
     if (!flags && !read_environment(options, err)) return false;
     if (options->rest_api_timeout_ms) options->timeout = options->rest_api_timeout_ms;
-    if (!flags && !options->rest_api_port && !td_tf_serving_in_environment()) return true;
+    if (!flags && !options->rest_api_port && !path_in_environment((char[PATH_MAX]){0})) return true;
 
     /* Beside --rest_api_port, --port is TF Serving's gRPC port. */
     if (options->rest_api_port || !port_given)

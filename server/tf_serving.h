@@ -7,7 +7,5 @@
 
 /* Whether it is one of TF Serving's flags that tune what tensord does by itself, and so can be ignored. */
 bool td_tf_serving_ignores(td_slice flag);
-/* Whether MODEL_NAME names a model under MODEL_BASE_PATH, as in TF Serving's image. */
-bool td_tf_serving_in_environment(void);
 /* Turns what was given in TF Serving's terms into `sources`, and into the other options that it implies. */
 bool td_tf_serving_apply(td_options *options, bool port_given, td_error *err);

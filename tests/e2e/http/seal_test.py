@@ -190,6 +190,12 @@ def test_a_run_key_uses_tuned_weights_and_cannot_read_them(daemon):
     assert tuned.get("retired/table").tolist() == [0, 7654]
 
 
+def test_a_reply_to_a_write_key_is_not_replayed_to_a_run_key(daemon):
+    scope = new_scope(daemon.writer)
+    assert scope.add(1, "once") == scope.add(1, "once") == 1
+    assert Scope(daemon.client({"X-API-Key": "runner-key"}), scope.id).try_add(1, "once").status == 422
+
+
 def test_an_anonymous_caller_sets_its_state_and_never_a_weight(daemon):
     scope, identity = new_scope(daemon), np.eye(2, dtype=np.float32)
     scope.put("net/memory", [[8, 9]])
