@@ -77,6 +77,11 @@ def test_waiting_requests_share_a_run(server):
             {"name": "q", "op": "DynamicQuantizeLinear", "inputs": ["h"]},
             {"name": "y", "op": "Cast", "inputs": ["q"], "to": "float32"},
         ],
+        [
+            {"name": "size", "op": "Shape", "inputs": ["h"]},
+            {"name": "stretched", "op": "Resize", "inputs": ["w3", None, None, "size"]},
+            {"name": "y", "op": "Add", "inputs": ["h", "stretched"]},
+        ],
     ],
 )
 def test_an_op_that_would_mix_clients_is_never_batched(server, tail):

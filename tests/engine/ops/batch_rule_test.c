@@ -19,7 +19,6 @@ static const char *const cases[] = {
     "Div(<1,2>, <1>)",
     "Expand(<1>, Shape(<1,2>))",
     "MatMul(<1,2,3,4>, <1,4,3>)",
-    "Add(<3,2>, Resize{mode=linear}([[0.5,1.5],[2.5,4.5]], _, _, Shape($0)))",
     "Reshape(Transpose(<2,3>), Shape($0))",
     "Slice(<3,2>, [-1], [-9], [0], [-1])",
     "Pad(<3,2>, [1,0,-1,0])",
