@@ -172,9 +172,12 @@ void td_api_submit(td_exchange *exchange, td_job *job) {
 void td_api_cancel(td_exchange *exchange, td_code reason) {
     if (reason == TD_CANCELLED) exchange->cancelled = true;
     td_job *job = atomic_load_explicit(&exchange->job, memory_order_acquire);
+    td_canceller *cancel = exchange->cancel;
     td_pool *pool = exchange->first_pool;
     if (job)
         td_job_cancel(job, reason);
+    else if (cancel)
+        cancel(exchange, reason);
     else if (pool && td_pool_withdraw(pool, &exchange->first_task))
         td_reply_fail(exchange, reason, "%s",
                       reason == TD_CANCELLED ? "the client left"

@@ -16,6 +16,7 @@
 
 typedef struct td_exchange td_exchange;
 typedef void td_handler(td_exchange *exchange);
+typedef void td_canceller(td_exchange *exchange, td_code reason);
 
 typedef enum { TD_GET, TD_POST, TD_PUT, TD_DELETE, TD_OTHER_METHOD } td_method;
 
@@ -62,11 +63,12 @@ struct td_exchange {
     td_handler *offloaded;
     struct td_version *pinned; /* set for a second try, on the version that the request's scope is pinned to */
     _Atomic(td_job *) job;     /* in the arena; set once it is submitted, so that it can be cancelled */
-    _Atomic uint64_t deadline; /* of the wait for a worker, and then of that job */
+    _Atomic uint64_t deadline; /* of the wait for a worker, and then of the job or the handler's own wait */
 
     /* The handler's. */
     td_arena arena;
     void *state;
+    _Atomic(td_canceller *) cancel; /* for a wait that is no job's: does what td_api_cancel says */
     struct td_cleanup *cleanups;
 
     /* The reply. Handlers write its body straight into `reply`. */

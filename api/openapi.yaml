@@ -581,7 +581,10 @@ paths:
     parameters: [*scope, *ofModel]
     get: {tags: [Scopes], summary: Download its own variables as safetensors, responses: {"200": *file, default: *error}}
   /api/v1/scopes/{scope}/import:
-    parameters: [*scope, *ofModel]
+    parameters:
+      - *scope
+      - *ofModel
+      - {name: replace, in: query, schema: {type: boolean, default: false}, description: Erase what the file lacks}
     post:
       <<: *change
       summary: Set variables from a safetensors file

@@ -70,7 +70,7 @@ const td_route td_routes[] = {
     {TD_POST,   SCOPE "/initialize",                    TD_ROLE_WRITE, TD_BODY_JSON,    td_native_initialize, TD_ROUTE_ON_WORKER | TD_ROUTE_ANY_MODEL},
     {TD_POST,   SCOPE "/rebase",                        TD_ROLE_WRITE, TD_BODY_JSON,    td_native_rebase, TD_ROUTE_ON_WORKER | TD_ROUTE_ANY_MODEL},
     {TD_GET,    SCOPE "/export",                        TD_ROLE_RUN,   TD_BODY_JSON,    td_native_export_scope, TD_ROUTE_ON_WORKER, "model"},
-    {TD_POST,   SCOPE "/import",                        TD_ROLE_WRITE, TD_BODY_TENSORS, td_native_import_scope, TD_ROUTE_ANY_MODEL, "model"},
+    {TD_POST,   SCOPE "/import",                        TD_ROLE_WRITE, TD_BODY_TENSORS, td_native_import_scope, TD_ROUTE_ANY_MODEL, "model replace"},
 
     {TD_POST,   V1_MODEL ":classify",                   TD_ROLE_RUN,   TD_BODY_TENSORS, td_tfserving_classify},
     {TD_POST,   V1_LABEL ":classify",                   TD_ROLE_RUN,   TD_BODY_TENSORS, td_tfserving_classify},

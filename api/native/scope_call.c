@@ -3,6 +3,8 @@
 #include "api/seal.h"
 #include "engine/base/json_writer.h"
 
+#include <uv.h>
+
 static void clear(td_scope_call *call) {
     td_scope_editor_free(&call->editor);
     td_edits_free(&call->edits);
@@ -28,12 +30,20 @@ static void conclude(td_scope_call *call, td_visit_status status) {
         td_reply_result(exchange, ok, &call->err);
 }
 
+static bool give_up(td_scope_call *call, td_code reason) {
+    if (reason == TD_CANCELLED) return td_fail(&call->err, reason, "the client left");
+    return td_fail(&call->err, reason,
+                   "the call on scope '%.*s' waited past its deadline (--timeout), and changed nothing",
+                   TD_SLICE_ARGS(call->transaction.id));
+}
+
 static td_visit_status take_step(td_scope_call *call) {
     td_exchange *exchange = call->exchange;
     clear(call);
     exchange->reply.size = exchange->reply_headers.size = 0;
-    bool ok = (!exchange->cancelled || td_fail(&call->err, TD_CANCELLED, "the client left")) &&
-              call->step(call, &call->err) && (!exchange->reply.failed || td_fail_memory(&call->err));
+    bool ok = (!exchange->cancelled || give_up(call, TD_CANCELLED)) &&
+              (uv_hrtime() < exchange->deadline || give_up(call, TD_DEADLINE)) && call->step(call, &call->err) &&
+              (!exchange->reply.failed || td_fail_memory(&call->err));
     if (!ok) return TD_VISIT_FAILED;
     call->proposal.reply = td_buffer_slice(&exchange->reply);
     return call->transaction.writes ? td_transaction_commit(&call->transaction, &call->proposal) : TD_VISIT_COMMITTED;
@@ -44,14 +54,27 @@ static void proceed(td_scope_call *call, td_visit_status status) {
     if (status != TD_VISIT_WAITING) conclude(call, status);
 }
 
-static void step_on_worker(td_exchange *exchange) { proceed(exchange->state, TD_VISIT_READY); }
+static void step_on_worker(td_task *task, td_runner *runner) {
+    (void)runner;
+    proceed(TD_CONTAINER_OF(task, td_scope_call, task), TD_VISIT_READY);
+}
+
+static td_pool *pool_of(const td_scope_call *call) { return td_service_pool(call->exchange->api->service); }
 
 static void resume(void *context, td_visit_status status) {
     td_scope_call *call = context;
     if (status == TD_VISIT_READY)
-        td_exchange_offload(call->exchange, step_on_worker);
+        td_pool_post(pool_of(call), &call->task);
     else
         conclude(call, status);
+}
+
+/* A call that waits for its turn, a lookup or a worker ends at once. A commit cannot be taken back. */
+static void cancel(td_exchange *exchange, td_code reason) {
+    td_scope_call *call = exchange->state;
+    if (!td_transaction_withdraw(&call->transaction) && !td_pool_withdraw(pool_of(call), &call->task)) return;
+    give_up(call, reason);
+    conclude(call, TD_VISIT_FAILED);
 }
 
 static bool read_terms(td_scope_call *call, bool writes, const char *const *keys, td_error *err) {
@@ -102,7 +125,11 @@ static bool check_id(const td_scope_call *call, td_slice id, td_error *err) {
 
 void td_scope_call_start(td_scope_call *call, bool ok, td_scope_step *step) {
     td_transaction *transaction = &call->transaction;
+    td_exchange *exchange = call->exchange;
     call->step = step;
+    call->task.run = step_on_worker;
+    exchange->deadline = exchange->arrived + exchange->api->limits.run_nanoseconds;
+    exchange->cancel = cancel;
     ok = ok && check_id(call, transaction->id, &call->err) &&
          (!transaction->base_id.data || check_id(call, transaction->base_id, &call->err));
     proceed(call, ok ? td_transaction_begin(transaction) : TD_VISIT_FAILED);

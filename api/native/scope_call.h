@@ -1,5 +1,5 @@
 /* Takes a call on a scope from its headers to its reply, without ever waiting on a thread: the tenant, the turn,
- * If-Match, Idempotency-Key, the commit, and a fresh try if another replica wrote first.
+ * the deadline, If-Match, Idempotency-Key, the commit, and a fresh try if another replica wrote first.
  *
  * Ownership: it is in the exchange's arena. */
 #pragma once
@@ -25,6 +25,7 @@ struct td_scope_call {
     void *state;        /* the handler's own */
 
     td_scope_step *step;
+    td_task task; /* takes the step, after a wait */
     td_error err;
 };
 

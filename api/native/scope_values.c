@@ -4,6 +4,7 @@
 #include "api/names.h"
 #include "api/native/scope_call.h"
 #include "api/native/scopes.h"
+#include "engine/base/text.h"
 
 static td_slice variable_name(const td_scope_call *call) { return td_exchange_parameter(call->exchange, "name"); }
 
@@ -112,13 +113,22 @@ static bool export_scope(td_scope_call *call, td_error *err) {
 
 void td_native_export_scope(td_exchange *exchange) { td_scope_call_make(exchange, false, NULL, export_scope); }
 
+static bool read_replace(td_exchange *exchange, bool *replace, td_error *err) {
+    td_slice given;
+    if (!td_exchange_query(exchange, "replace", &given, err)) return false;
+    *replace = td_slice_is_caseless(given, "true");
+    return *replace || !given.data || td_slice_is_caseless(given, "false") ||
+           td_fail(err, TD_INVALID, "replace is '%.*s'; give true or false", TD_SLICE_ARGS(given));
+}
+
 static bool import_scope(td_scope_call *call, td_error *err) {
     td_exchange *exchange = call->exchange;
     td_slice model;
     td_safetensors file = {0};
-    bool ok = td_exchange_query(exchange, "model", &model, err) &&
+    bool replace;
+    bool ok = td_exchange_query(exchange, "model", &model, err) && read_replace(exchange, &replace, err) &&
               td_safetensors_read(exchange->body, &exchange->arena, &file, err) &&
-              td_scope_import(&call->editor, model, &file, err);
+              td_scope_import(&call->editor, model, &file, replace, err);
     td_safetensors_free(&file);
     return td_scope_reply_version(call, ok);
 }

@@ -28,7 +28,8 @@ static td_importer *importer_of(td_format format) {
 }
 
 static const char *const main_files[] = {"model.onnx",     "saved_model.pb", "model.savedmodel/saved_model.pb",
-                                         "model.graphdef", "model.pb",       "model.json"};
+                                         "model.graphdef", "model.pb",       "model.json",
+                                         "onnx/model.onnx"};
 static const char *const extensions[] = {".onnx", ".pb", ".graphdef", ".json"};
 
 /* What people mistake for a model, by its first bytes. */

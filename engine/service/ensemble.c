@@ -128,17 +128,32 @@ static const char *awaited(const td_model *model, const td_config_step *step) {
     return NULL;
 }
 
+static bool is_made(const td_model_config *config, const char *tensor) {
+    for (size_t i = 0; i < config->step_count; i++)
+        for (const td_name_pair *pair = config->steps[i].outputs; pair->key; pair++)
+            if (strcmp(pair->value, tensor) == 0) return true;
+    return false;
+}
+
+/* It blames the step at the root, not those that wait for it. */
+static bool fail_blocked(const td_model *model, const td_model_config *config, td_error *err) {
+    for (size_t i = 0; i < config->step_count; i++) {
+        const char *tensor = awaited(model, &config->steps[i]);
+        if (tensor && !is_made(config, tensor))
+            return td_fail(err, TD_INVALID,
+                           "the step of '%s' takes '%s', which no step makes; if clients send it, list it under input",
+                           config->steps[i].model, tensor);
+    }
+    return td_fail(err, TD_INVALID, "its steps wait for each other's outputs in a circle");
+}
+
 /* Steps come in any order. */
 static bool join_steps(td_model *model, const td_model_config *config, td_version *const *members, td_error *err) {
     bool joined[TD_MAX_ENSEMBLE_STEPS] = {0};
     for (size_t count = 0; count < config->step_count; count++) {
-        size_t next = 0, waiting = 0;
-        for (; next < config->step_count && (joined[next] || awaited(model, &config->steps[next])); next++)
-            if (!joined[next]) waiting = next;
-        if (next == config->step_count)
-            return td_fail(err, TD_INVALID,
-                           "the step of '%s' takes '%s', which is no input and which no earlier step makes",
-                           config->steps[waiting].model, awaited(model, &config->steps[waiting]));
+        size_t next = 0;
+        while (next < config->step_count && (joined[next] || awaited(model, &config->steps[next]))) next++;
+        if (next == config->step_count) return fail_blocked(model, config, err);
         joining j = {model, &config->steps[next], members[next]};
         joined[next] = join(&j, err);
         td_arena_free(&j.arena);
@@ -160,6 +175,7 @@ static bool build(td_model *model, const td_model_config *config, td_version *co
             td_model_add_port(model, &signature->inputs, td_slice_of(port->name), value);
     }
     if (!td_graph_ok(model->graph, err) || !join_steps(model, config, members, err)) return false;
+    if (!config->outputs.count) return td_fail(err, TD_INVALID, "an ensemble must list what it gives under output");
     for (size_t i = 0; i < config->outputs.count; i++) {
         td_slice name = td_slice_of(config->outputs.items[i].name);
         td_value *value = td_map_get(&model->values, name);

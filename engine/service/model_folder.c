@@ -32,7 +32,8 @@ static bool is_version(DIR *folder, const char *name, int64_t *number) {
            S_ISDIR(status.st_mode);
 }
 
-/* A lone model.onnx or model.json is not enough, since it may be one of several models in the folder. */
+/* A lone model.onnx or model.json is not enough, since it may be one of several models in the folder. With a
+ * config.json, it is as Hugging Face lays one model out. */
 bool td_path_is_model(const char *path) {
     DIR *folder = opendir(path);
     if (!folder) return errno == ENOTDIR;
@@ -44,6 +45,9 @@ bool td_path_is_model(const char *path) {
         has_topology |= strcmp(name, "model.json") == 0;
         has_shards |= td_slice_ends_with(td_slice_of(name), ".bin") || strstr(name, "-shard");
     }
+    int parent = dirfd(folder);
+    certain |= faccessat(parent, "config.json", F_OK, 0) == 0 &&
+               (faccessat(parent, "model.onnx", F_OK, 0) == 0 || faccessat(parent, "onnx/model.onnx", F_OK, 0) == 0);
     closedir(folder);
     return certain || (has_topology && has_shards);
 }

@@ -1,4 +1,5 @@
 #include "engine/base/log.h"
+#include "engine/base/nearest.h"
 #include "engine/base/text.h"
 #include "engine/service/registry_entry.h"
 
@@ -151,6 +152,15 @@ td_version *td_registry_find_label(td_registry *registry, td_slice name, td_slic
             version = find_in(entry, entry->source.labels[i].number, err);
     pthread_rwlock_unlock(&registry->table);
     return version;
+}
+
+void td_registry_suggest(td_registry *registry, td_slice name, td_error *err) {
+    td_nearest nearest = {.wanted = name};
+    pthread_rwlock_rdlock(&registry->table);
+    for (size_t i = 0, count = td_entry_find(registry, name) ? 0 : registry->entries.count; i < count; i++)
+        td_nearest_offer(&nearest, td_slice_of(registry->entries.items[i]->source.name));
+    td_nearest_suggest(&nearest, err);
+    pthread_rwlock_unlock(&registry->table);
 }
 
 td_version *td_registry_find_hash(td_registry *registry, td_slice name, const uint8_t hash[TD_MODEL_HASH_SIZE]) {

@@ -20,6 +20,8 @@ void td_registry_free(td_registry *registry);
 /* TD_NOT_FOUND for an unknown name or version; TD_UNAVAILABLE, with the reason, for one that is not loaded. */
 td_version *td_registry_find(td_registry *registry, td_slice name, int64_t number, td_error *err);
 td_version *td_registry_find_label(td_registry *registry, td_slice name, td_slice label, td_error *err);
+/* Adds "did you mean" to the error about a name that is unknown. Only for a caller who may list the models. */
+void td_registry_suggest(td_registry *registry, td_slice name, td_error *err);
 /* The newest live version with that content, or NULL. */
 td_version *td_registry_find_hash(td_registry *registry, td_slice name, const uint8_t hash[TD_MODEL_HASH_SIZE]);
 

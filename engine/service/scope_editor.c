@@ -70,6 +70,9 @@ static bool find_place(td_scope_editor *editor, td_slice name, place *found, td_
     td_slice model_name, in_model;
     *found = (place){0};
     if (!name.size) return td_fail(err, TD_INVALID, "a variable's name cannot be empty");
+    if (td_slice_is(name, "__metadata__"))
+        return td_fail(err, TD_INVALID,
+                       "safetensors keeps the name '__metadata__', so the scope could not be exported");
     if (!td_scoped_name_split(name, &model_name, &in_model)) return true;
     return choose_version(editor, model_name, 0, err) &&
            (!editor->version || find_in_model(editor, editor->version->model, in_model, found, err));
@@ -290,11 +293,15 @@ static bool note_pin(td_safetensors *file, const td_record *record, td_arena *ar
            td_fail_memory(err);
 }
 
+/* All of them if the name is empty. */
+static td_records own_records(const td_scope_editor *editor, td_slice model_name) {
+    const td_table *table = own_table(editor);
+    return model_name.size || !table ? td_records_under(table, model_name) : (td_records){table->records, table->count};
+}
+
 bool td_scope_export(const td_scope_editor *editor, td_slice model_name, td_arena *arena, td_safetensors *file,
                      td_error *err) {
-    const td_table *table = own_table(editor);
-    td_records records =
-        model_name.size || !table ? td_records_under(table, model_name) : (td_records){table->records, table->count};
+    td_records records = own_records(editor, model_name);
     if (!TD_RESERVE(&file->tensors, records.count)) return td_fail_memory(err);
     for (size_t i = 0; i < records.count; i++) {
         const td_record *record = records.items[i];
@@ -334,9 +341,12 @@ static bool import_tensor(td_scope_editor *editor, td_slice name, const td_tenso
     return ok;
 }
 
-bool td_scope_import(td_scope_editor *editor, td_slice model_name, const td_safetensors *file, td_error *err) {
+bool td_scope_import(td_scope_editor *editor, td_slice model_name, const td_safetensors *file, bool replace,
+                     td_error *err) {
     td_map pins = {0};
     bool ok = read_pins(file, model_name, &pins, err);
+    td_records old = replace ? own_records(editor, model_name) : (td_records){0};
+    for (size_t i = 0; ok && i < old.count; i++) ok = td_edits_erase(editor->edits, old.items[i], err);
     if (ok && model_name.size && !pins.count) ok = choose_version(editor, model_name, 0, err) && editor->version;
     for (size_t i = 0; ok && i < file->tensors.count; i++) {
         const td_named_tensor *item = &file->tensors.items[i];

@@ -43,5 +43,7 @@ bool td_scope_flatten(const td_snapshot *source, td_edits *edits, td_error *err)
  * model's, under their names in it. The text is the snapshot's, or in `arena`. */
 bool td_scope_export(const td_scope_editor *editor, td_slice model_name, td_arena *arena, td_safetensors *file,
                      td_error *err);
-/* The reverse. Values keep the version that the file names; without one they are checked against the scope's. */
-bool td_scope_import(td_scope_editor *editor, td_slice model_name, const td_safetensors *file, td_error *err);
+/* The reverse. Values keep the version that the file names; without one they are checked against the scope's.
+ * With `replace`, what an export would give and the file lacks is erased. */
+bool td_scope_import(td_scope_editor *editor, td_slice model_name, const td_safetensors *file, bool replace,
+                     td_error *err);

@@ -64,7 +64,8 @@ static bool check_sequence(td_visit *visit) {
     return t->own.depth ||
            td_fail(t->err, TD_INVALID,
                    "inference request for sequence %.*s to model '%.*s' must specify the START flag on the first "
-                   "request of the sequence; it may have ended or been idle too long%s",
+                   "request of the sequence; it may have ended, been idle too long or been lost in a restart, which "
+                   "only a durable scope outlasts%s",
                    TD_SLICE_ARGS(access->sequence), TD_SLICE_ARGS(access->model_name),
                    td_scopes_shared(t->scopes) ? ", or be on another replica" : "");
 }

@@ -124,6 +124,21 @@ def test_a_request_in_flight_outlives_its_model(start):
         assert waiter.reply().json()["outputs"]["count"]["data"] == 5
 
 
+@pytest.mark.parametrize("file", ["model.onnx", "onnx/model.onnx"])
+def test_a_hugging_face_download_is_one_model_named_by_its_folder(serve, tmp_path, file):
+    folder = tmp_path / "mini_lm"
+    (folder / file).parent.mkdir(parents=True)
+    (folder / file).write_bytes(adder(1).SerializeToString())
+    for name in ("config.json", "tokenizer.json"):
+        (folder / name).write_text("{}")
+    daemon = serve(folder)
+    assert [(item["name"], item["state"]) for item in daemon.call("POST", "/v2/repository/index")] == [
+        ("mini_lm", "READY")
+    ]
+    with pytest.raises(ServerError, match=r"404 .*did you mean 'mini_lm'"):
+        ask(daemon, "mini-lm")
+
+
 def test_only_a_model_that_was_named_stops_the_start(serve, tmp_path):
     (tmp_path / "bad.onnx").write_bytes(b"version https://git-lfs.github.com/spec/v1")
     (tmp_path / "m.onnx").write_bytes(adder(1).SerializeToString())

@@ -60,7 +60,8 @@ REFUSED = {
     "outside the model's folder": 'output [{name: "y" label_filename: "../labelled/labels.txt"}]',
     "outside the version's folder": 'default_model_filename: "../../plain/1/model.onnx"',
     "'absent' is not found": ensemble(step("absent", "x", "y")),
-    "takes 'nothing'": ensemble(step("plain", "nothing", "y")),
+    "takes 'nothing'": ensemble(step("plain", "nothing", "half"), step("plain", "half", "y")),
+    "in a circle": ensemble(step("plain", "y", "half"), step("plain", "half", "y")),
     "no step makes the output 'y'": ensemble(step("plain", "x", "other")),
     "sequence_batching": ensemble(step("accumulator", "x", "y")),
 }

@@ -8,7 +8,7 @@ import resource
 import sqlite3
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import numpy as np
 import pytest
@@ -135,6 +135,21 @@ def test_writers_that_built_on_a_failed_write_leave_no_trace(embedded):
     embedded.kill()
     embedded.start()
     assert Scope(embedded, "s").count() == total
+
+
+def test_a_call_that_waits_behind_a_stuck_commit_has_a_deadline(embedded, data):
+    scope = Scope(embedded, "s").create()
+    embedded.env["TENSORD_TIMEOUT"] = "100ms"
+    embedded.restart()
+    with ThreadPoolExecutor(2) as pool, contextlib.closing(sqlite3.connect(data / "state.db")) as database:
+        database.execute("BEGIN IMMEDIATE")
+        calls = {
+            name: pool.submit(embedded.client().request, "PUT", f"{scope.path}/variables/{name}", 1) for name in "ab"
+        }
+        assert next(as_completed(calls.values())).result().status == 504
+    del embedded.env["TENSORD_TIMEOUT"]
+    embedded.restart()
+    assert scope.describe()["variables"] == [name for name, call in calls.items() if call.result().status == 200]
 
 
 def test_a_second_daemon_is_locked_out(embedded, serve, data):

@@ -235,6 +235,10 @@ def test_tenants_and_anonymous_callers_are_kept_apart(start, tmp_path):
     assert parent.id not in str([child.describe(), child.find("counter/count")])
     assert child.request("POST", "/fork", {"id": "chosen"}).status == 403
     assert (child.request("PUT").status, anyone.request("GET", "/api/v1/scopes").status) == (401, 401)
+    assert [b"did you mean" in each.request("GET", "/v2/models/countre").body for each in (bob, anyone)] == [
+        True,
+        False,
+    ]
 
 
 def test_the_default_scope_serves_requests_that_name_none(start):

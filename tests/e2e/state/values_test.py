@@ -179,6 +179,42 @@ def test_export_and_import_agree_with_the_safetensors_library(scope, server, uni
     assert safetensors.numpy.load(copy.request("GET", "/export?model=counter").body) == {"count": 8, "mirror": -3}
 
 
+def test_strings_travel_in_a_file_that_the_safetensors_library_opens(scope, server, unique):
+    values = {
+        'naïve "words"': np.array([["", "naïve\0"], ["x" * 5000, "z"]], object),
+        "one": np.array("abc", object),
+        "none": np.zeros((0, 2), object),
+        "bytes": np.arange(3, dtype=np.uint8),
+        "wide": np.arange(3.0),
+    }
+    for name, value in values.items():
+        scope.put(name, value)
+    assert scope.request("PUT", "/variables/__metadata__", 1).status == 400
+    exported, copy = scope.request("GET", "/export").ok().body, Scope(server, unique("copy")).create()
+    opened = safetensors.numpy.load(exported)
+    assert (opened["one"].tobytes(), opened["wide"].tolist()) == (b"\3\0\0\0abc", [0, 1, 2])
+    copy.request("POST", "/import", exported).ok()
+    assert_holds(copy, values)
+    for shape, words in [("[2]", "cannot hold the 2 strings"), ("two", "not a shape")]:
+        with pytest.raises(ServerError, match=f"400 .*{words}"):
+            file = safetensors.numpy.save({"one": opened["one"]}, {"tensord.strings.one": shape})
+            copy.request("POST", "/import", file).ok()
+
+
+def test_an_import_can_replace_what_the_scope_holds(scope):
+    scope.put("counter/count", 4)
+    whole, of_model = (scope.request("GET", f"/export{query}").ok().body for query in ("", "?model=counter"))
+    scope.add(1)
+    scope.put("note", 1)
+    assert b"cut short" in scope.request("POST", "/import?replace=true", whole[:-1]).body
+    assert scope.request("POST", "/import?replace=yes", whole).status == 400
+    assert len(scope.describe()["variables"]) == 3
+    scope.request("POST", "/import?model=counter&replace=true", of_model).ok()
+    assert_holds(scope, {"counter/count": np.array(4), "note": np.array(1)})
+    scope.request("POST", "/import?replace=true", whole).ok()
+    assert_holds(scope, {"counter/count": np.array(4)})
+
+
 def safetensors_file(data, **entries):
     keys = ("dtype", "shape", "data_offsets")
     header = json.dumps({name: dict(zip(keys, entry, strict=False)) for name, entry in entries.items()}).encode()
