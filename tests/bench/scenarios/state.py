@@ -150,7 +150,7 @@ def million_scopes(settings: Settings) -> Iterator[Row]:
 
 
 def open_streams(daemon: Daemon, feeds: Arrays) -> list[bytes]:
-    """200 sequences that send only their audio. The peer's clients carry the state there and back."""
+    """200 sequences, kept in memory, that send only their audio. The peer's clients carry the state there and back."""
     audio = {name: value for name, value in feeds.items() if name != "state"}
     expected = oracle.run_reference(zoo.path("silero-vad"), feeds | {"state": np.zeros_like(feeds["state"])})
     requests = []
@@ -158,7 +158,7 @@ def open_streams(daemon: Daemon, feeds: Arrays) -> list[bytes]:
         heard = daemon.infer("silero-vad", audio, sequence_id=stream, sequence_start=True)
         oracle.assert_close(heard["output"], expected["output"])
         requests.append(
-            http_request("/v2/models/silero-vad/infer", *encode_v2(audio, False, parameters={"sequence_id": stream}))
+            http_request("/v2/models/silero-vad/infer", *encode_v2(audio, True, parameters={"sequence_id": stream}))
         )
     return requests
 
@@ -166,7 +166,7 @@ def open_streams(daemon: Daemon, feeds: Arrays) -> list[bytes]:
 STREAM_OPTIONS = [*streams.SILERO_STATE, "--sequence-idle", "0"]
 add(
     "silero-streams",
-    Workload("Silero VAD, 200 streams, JSON", "silero-vad", goal=4, options=STREAM_OPTIONS, prepare=open_streams),
+    Workload("Silero VAD, 200 streams, binary", "silero-vad", goal=8, binary=True, options=STREAM_OPTIONS, prepare=open_streams),
 )
 
 
