@@ -1,6 +1,6 @@
 #include "engine/ops/image/packed_conv.h"
 
-#include "engine/ops/elementwise/elementwise.h"
+#include "engine/ops/matrix/multiply.h"
 
 /* A batch runs in parts of about this many multiplications, between which it notices that it was cancelled. */
 #define UNINTERRUPTED_WORK ((size_t)1 << 32)
@@ -120,16 +120,6 @@ static void bind_weights(td_convolution *stage, const td_tensor *const *packed_a
     stage->bias = floats_of(packed_and_bias[1]);
 }
 
-static void add_broadcast_residual(const td_call *c, const td_tensor *sums, const td_activation *activation) {
-    td_walk walk;
-    td_walk_broadcast(&walk, &c->out->shape, (const td_tensor *[]){c->out, sums, c->in[TD_CONV_RESIDUAL]}, 3);
-    td_elementwise add = {.form = TD_FORM_BINARY, .kind = TD_BINARY_ADD, .dtype = TD_FLOAT32, .result = TD_FLOAT32};
-    td_block block = {.data = {c->out->data, sums->data, c->in[TD_CONV_RESIDUAL]->data}};
-    td_walk_run(&walk, c->context->team, &block, td_elementwise_apply, &add);
-    size_t count = td_tensor_count(c->out);
-    td_kernels_get()->activation->apply(activation, c->out->data, c->out->data, 1, count, count);
-}
-
 static bool conv_run(const td_call *c, td_error *err) {
     const conv_state *state = c->state;
     td_separable stages = state->stages;
@@ -156,7 +146,7 @@ static bool conv_run(const td_call *c, td_error *err) {
         else
             td_convolution_run(td_kernels_get(), c->context->team, first, c->scratch);
     }
-    if (state->broadcasts) add_broadcast_residual(c, &sums, &activation);
+    if (state->broadcasts) td_add_broadcast_residual(c, &sums, c->in[TD_CONV_RESIDUAL], &activation);
     return true;
 }
 

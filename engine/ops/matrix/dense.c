@@ -2,7 +2,7 @@
  *
  * PackMatrix lays out weights for the product kernel; being invariant, it runs once and not in each run. Its second
  * output says whether they are all finite. Dense is activation(scale * A B + bias + residual). */
-#include "engine/ops/elementwise/elementwise.h"
+#include "engine/graph/graph.h"
 #include "engine/ops/matrix/multiply.h"
 
 typedef struct {
@@ -55,7 +55,7 @@ typedef struct {
     td_gemm gemm; /* without its pointers */
     /* Open dimensions may turn out to need broadcasting. The residual and the activation then follow the product. */
     bool broadcasts;
-    td_walk addition;
+    td_shape product;
     td_activation activation;
 } dense_state;
 
@@ -76,10 +76,8 @@ static bool plan_dense(td_infer *c, const td_shape *product, td_error *err) {
                                      .scale = (float)attrs->scale,
                                      .residual_stride = columns,
                                      .activation = s->broadcasts ? (td_activation){0} : s->activation}};
-    if (!s->broadcasts) return true;
-    const td_tensor *operands[] = {c->out, &(td_tensor){TD_FLOAT32, *product}, c->in[RESIDUAL]};
-    td_walk_broadcast(&s->addition, &c->out->shape, operands, TD_COUNT_OF(operands));
-    return td_checked_bytes(TD_FLOAT32, product, &c->scratch, err);
+    s->product = *product;
+    return !s->broadcasts || td_checked_bytes(TD_FLOAT32, product, &c->scratch, err);
 }
 
 static bool dense_shape(td_infer *c, td_error *err) {
@@ -94,15 +92,6 @@ static bool dense_shape(td_infer *c, td_error *err) {
     return !c->concrete || plan_dense(c, &product, err);
 }
 
-static void add_broadcast_residual(const td_call *c) {
-    static const td_elementwise add = {TD_FORM_BINARY, TD_BINARY_ADD, TD_FLOAT32, TD_FLOAT32};
-    const dense_state *s = c->state;
-    td_block block = {.data = {c->out[0].data, c->scratch, c->in[RESIDUAL]->data}};
-    td_walk_run(&s->addition, c->context->team, &block, td_elementwise_apply, &add);
-    size_t count = td_tensor_count(c->out);
-    td_kernels_get()->activation->apply(&s->activation, c->out[0].data, c->out[0].data, 1, count, count);
-}
-
 static bool dense_run(const td_call *c, td_error *err) {
     const dense_state *s = c->state;
     td_gemm gemm = s->gemm;
@@ -113,7 +102,8 @@ static bool dense_run(const td_call *c, td_error *err) {
     if (c->in[BIAS]) gemm.epilogue.bias = c->in[BIAS]->data;
     if (c->in[RESIDUAL] && !s->broadcasts) gemm.epilogue.residual = c->in[RESIDUAL]->data;
     if (!td_multiply_float32(&gemm, c->context, err)) return false;
-    if (s->broadcasts) add_broadcast_residual(c);
+    if (s->broadcasts)
+        td_add_broadcast_residual(c, &(td_tensor){TD_FLOAT32, s->product, gemm.c}, c->in[RESIDUAL], &s->activation);
     return true;
 }
 

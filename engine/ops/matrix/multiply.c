@@ -1,6 +1,7 @@
 #include "engine/ops/matrix/multiply.h"
 
 #include "engine/kernels/blas.h"
+#include "engine/ops/elementwise/elementwise.h"
 
 /* The multiplications between two looks at the deadline: some tens of milliseconds. */
 #define PIECE_WORK ((size_t)1 << 31)
@@ -24,6 +25,17 @@ bool td_multiply_float32(const td_gemm *gemm, td_context *context, td_error *err
         td_gemm_run(kernels, context->team, &piece);
     }
     return true;
+}
+
+void td_add_broadcast_residual(const td_call *c, const td_tensor *sums, const td_tensor *residual,
+                               const td_activation *activation) {
+    static const td_elementwise add = {TD_FORM_BINARY, TD_BINARY_ADD, TD_FLOAT32, TD_FLOAT32};
+    td_walk walk;
+    td_walk_broadcast(&walk, &c->out->shape, (const td_tensor *[]){c->out, sums, residual}, 3);
+    td_block block = {.data = {c->out->data, sums->data, residual->data}};
+    td_walk_run(&walk, c->context->team, &block, td_elementwise_apply, &add);
+    size_t count = td_tensor_count(c->out);
+    td_kernels_get()->activation->apply(activation, c->out->data, c->out->data, 1, count, count);
 }
 
 static td_gemm as_float32(const td_product *p) {

@@ -26,6 +26,11 @@ bool td_multiply(const td_product *product, td_context *context, td_error *err);
 /* td_gemm_run in pieces, between which a very long product notices that its run was cancelled. */
 bool td_multiply_float32(const td_gemm *gemm, td_context *context, td_error *err);
 
+/* Output 0 = activation(sums + residual) in float32, for a residual that broadcasts and so cannot be a product's
+ * epilogue. */
+void td_add_broadcast_residual(const td_call *c, const td_tensor *sums, const td_tensor *residual,
+                               const td_activation *activation);
+
 /* A tensor's axes in another order, without moving its elements. */
 typedef struct {
     td_shape shape;

@@ -166,7 +166,14 @@ def open_streams(daemon: Daemon, feeds: Arrays) -> list[bytes]:
 STREAM_OPTIONS = [*streams.SILERO_STATE, "--sequence-idle", "0"]
 add(
     "silero-streams",
-    Workload("Silero VAD, 200 streams, binary", "silero-vad", goal=8, binary=True, options=STREAM_OPTIONS, prepare=open_streams),
+    Workload(
+        "Silero VAD, 200 streams, binary",
+        "silero-vad",
+        goal=8,
+        binary=True,
+        options=STREAM_OPTIONS,
+        prepare=open_streams,
+    ),
 )
 
 
