@@ -1,27 +1,17 @@
 #include "engine/import/loop.h"
 
-enum {
-    /* Shapes that have not settled after this many builds of a body lose all their dimensions, and then their rank. */
-    BUILDS_BEFORE_OPEN = 3,
-    BUILDS_BEFORE_ANY_RANK = 5,
-    /* Rebuilding multiplies with nesting. This ends it long before memory does. */
-    MOST_VALUES = 4 << 20,
-};
+#include "engine/import/choice.h"
+#include "engine/import/loop_shapes.h"
+
+/* Rebuilding bodies multiplies with nesting. This ends it long before memory does. */
+enum { MOST_VALUES = 4 << 20 };
 
 /* The While carries the trip number, the loop's own carried values, and a sequence for each collected value. */
 typedef struct {
-    td_graph *graph;
     const td_loop *loop;
-    td_tensor *types;      /* of the carried values, widened until they hold on every trip */
-    td_value **parameters; /* of the latest build, as td_loop lists them */
-    td_value **results;    /* likewise */
-    td_graph *body;
+    td_value *trips;
+    td_value **parameters, **results; /* of the latest build, as td_loop lists them */
 } loop_builder;
-
-static void *graph_array(td_graph *graph, size_t count, size_t size) {
-    void *items = td_arena_array(td_graph_arena(graph), count, size);
-    return items ? items : td_graph_fail_memory(graph);
-}
 
 static td_value *as_scalar(td_graph *graph, td_value *value, td_dtype dtype) {
     if (!value) return NULL;
@@ -46,35 +36,32 @@ static td_value *goes_on(td_graph *graph, td_value *condition, td_value *number,
     return is_true(condition) ? within : TD_EMIT(graph, "And", within, condition);
 }
 
-static bool build_body(loop_builder *b) {
+/* All of the body but its sequences, whose dtypes are not known until it has been built. */
+static void fill_body(void *context, td_graph *body, td_values carried) {
+    const loop_builder *b = context;
     const td_loop *loop = b->loop;
-    if (td_graph_value_count(b->graph) > MOST_VALUES)
-        return td_graph_fail(b->graph, TD_TOO_LARGE, "loops whose shapes change are nested too deeply");
-    if (!(b->body = td_subgraph_new(b->graph))) return false;
-    b->parameters[0] = td_input(b->body, &(td_tensor){.dtype = TD_INT64});
-    b->parameters[1] = td_scalar(b->body, TD_BOOL, 1); /* or this trip would not be taking place */
-    for (size_t i = 0; i < loop->carried.count; i++) b->parameters[2 + i] = td_input(b->body, &b->types[i]);
-    b->body->origin = b->graph->origin;
-    return td_graph_ok(b->graph, NULL) &&
-           loop->body(loop->context, b->body, (td_values){b->parameters, 2 + loop->carried.count}, b->results) &&
-           td_graph_ok(b->graph, NULL);
+    const char *origin = body->origin;
+    if (td_graph_value_count(body) > MOST_VALUES)
+        td_graph_fail(body, TD_TOO_LARGE, "loops whose shapes change are nested too deeply");
+    b->parameters[0] = carried.items[0];
+    b->parameters[1] = td_scalar(body, TD_BOOL, 1); /* or this trip would not be taking place */
+    for (size_t i = 1; i < carried.count; i++) b->parameters[1 + i] = carried.items[i];
+    if (!td_graph_ok(body, NULL) ||
+        !loop->body(loop->context, body, (td_values){b->parameters, 1 + carried.count}, b->results))
+        return;
+    body->origin = origin;
+    td_value *next = TD_EMIT(body, "Add", carried.items[0], td_int_scalar(body, 1));
+    td_graph_add_output(body, goes_on(body, b->results[0], next, b->trips));
+    td_graph_add_output(body, next);
+    for (size_t i = 1; i < carried.count; i++) td_graph_add_output(body, b->results[i]);
 }
 
-/* Says whether any type had to change. */
-static bool widen_types(loop_builder *b, int builds) {
-    bool changed = false;
-    for (size_t i = 0; i < b->loop->carried.count; i++) {
-        td_shape *shape = &b->types[i].shape;
-        td_shape wider = td_shape_either(shape, &b->results[1 + i]->type.shape);
-        changed |= !td_shape_equal(shape, &wider);
-        *shape = wider;
-    }
-    for (size_t i = 0; changed && builds >= BUILDS_BEFORE_OPEN && i < b->loop->carried.count; i++) {
-        td_shape *shape = &b->types[i].shape;
-        if (shape->rank == TD_UNKNOWN_RANK) continue;
-        *shape = builds >= BUILDS_BEFORE_ANY_RANK ? TD_ANY_SHAPE : td_shape_open(shape->rank);
-    }
-    return changed;
+/* Makes the body add `item` to one more carried value, and gives the empty sequence that this starts as. */
+static td_value *collect(td_graph *body, td_value *item) {
+    td_value *empty =
+        td_emit(body->parent, "SequenceEmpty", TD_NO_INPUTS, TD_WITH(td_dtype_attr("dtype", item->type.dtype)));
+    if (empty) td_graph_add_output(body, TD_EMIT(body, "SequenceInsert", td_input(body, &empty->type), item));
+    return empty;
 }
 
 /* As TensorListStack takes it: -1 for an open size, and a scalar for an unknown rank. */
@@ -84,9 +71,8 @@ static td_value *spell_shape(td_graph *graph, td_shape shape) {
     return td_int_vector(graph, shape.dims, (size_t)shape.rank);
 }
 
-static td_graph *branch_spelling(td_graph *graph, td_shape shape) {
-    td_graph *branch = td_subgraph_new(graph);
-    return branch && td_graph_add_output(branch, spell_shape(branch, shape)) ? branch : NULL;
+static void spell_one_of(void *shapes, td_graph *branch, size_t number) {
+    td_graph_add_output(branch, spell_shape(branch, ((const td_shape *)shapes)[number]));
 }
 
 /* A declared shape may be stale, so it counts only where there is no item to go by. */
@@ -94,9 +80,8 @@ static td_value *item_shape(td_graph *graph, td_value *any, td_shape inferred, c
     td_shape refined = inferred;
     if (!declared || !td_shape_refine(&refined, declared) || td_shape_equal(&refined, &inferred))
         return spell_shape(graph, inferred);
-    td_value *shape = NULL;
-    td_if(graph, any, branch_spelling(graph, inferred), branch_spelling(graph, refined), &shape);
-    return shape;
+    td_values chosen = td_emit_if(graph, any, spell_one_of, (td_shape[]){inferred, refined});
+    return chosen.count ? chosen.items[0] : NULL;
 }
 
 static td_value *move_first_axis(td_graph *graph, td_value *stack, int rank, int64_t wanted) {
@@ -125,51 +110,23 @@ static td_value *stack_items(td_graph *graph, td_value *items, td_value *any, td
     return TD_EMIT(graph, "Slice", stack, last, TD_INT_VECTOR(graph, INT64_MIN), TD_INT_VECTOR(graph, axis), last);
 }
 
-/* Gives the settled body its outputs and the sequences' parameters, and fills in what the While starts with. */
-static void close_body(loop_builder *b, td_value *trips, td_value **initial) {
-    const td_loop *loop = b->loop;
-    td_graph *body = b->body;
-    body->origin = b->graph->origin;
-    td_value *next = TD_EMIT(body, "Add", b->parameters[0], td_int_scalar(body, 1));
-    td_graph_add_output(body, goes_on(body, b->results[0], next, trips));
-    td_graph_add_output(body, next);
-    *initial++ = td_int_scalar(b->graph, 0);
-    for (size_t i = 0; i < loop->carried.count; i++) {
-        td_graph_add_output(body, b->results[1 + i]);
-        *initial++ = loop->carried.items[i];
-    }
-    for (size_t i = 0; i < loop->collected_count; i++) {
-        td_value *item = b->results[1 + loop->carried.count + i];
-        td_value *empty =
-            td_emit(b->graph, "SequenceEmpty", TD_NO_INPUTS, TD_WITH(td_dtype_attr("dtype", item->type.dtype)));
-        if (!empty) return;
-        td_graph_add_output(body, TD_EMIT(body, "SequenceInsert", td_input(body, &empty->type), item));
-        *initial++ = empty;
-    }
-}
-
 bool td_emit_loop(td_graph *graph, const td_loop *loop, td_value **outputs) {
     size_t carried = loop->carried.count, total = carried + loop->collected_count;
-    loop_builder b = {graph, loop, .types = graph_array(graph, carried, sizeof(td_tensor)),
-                      .parameters = graph_array(graph, 2 + carried, sizeof(td_value *)),
-                      .results = graph_array(graph, 1 + total, sizeof(td_value *))};
-    td_value **initial = graph_array(graph, 1 + total, sizeof(td_value *));
-    td_value **last = graph_array(graph, 1 + total, sizeof(td_value *));
+    loop_builder b = {loop, as_scalar(graph, loop->trips, TD_INT64), td_value_array(graph, 2 + carried),
+                      td_value_array(graph, 1 + total)};
+    td_value **initial = td_value_array(graph, 1 + total);
+    td_value **last = td_value_array(graph, 1 + total);
     if (!td_graph_ok(graph, NULL)) return false;
-    for (size_t i = 0; i < carried; i++) {
-        if (!loop->carried.items[i]) return td_graph_fail(graph, TD_INVALID, "carried value %zu is missing", i);
-        b.types[i] = loop->carried.items[i]->type;
-    }
-    for (int builds = 1;; builds++) {
-        if (!build_body(&b)) return false;
-        if (!widen_types(&b, builds)) break;
-    }
-
-    td_value *trips = as_scalar(graph, loop->trips, TD_INT64);
+    initial[0] = td_int_scalar(graph, 0);
+    for (size_t i = 0; i < carried; i++)
+        if (!(initial[1 + i] = loop->carried.items[i]))
+            return td_graph_fail(graph, TD_INVALID, "carried value %zu is missing", i);
+    td_graph *body = td_settled_body(graph, (td_values){initial, 1 + carried}, &(td_loop_shapes){0}, fill_body, &b);
+    if (!body) return false;
+    for (size_t i = carried; i < total; i++) initial[1 + i] = collect(body, b.results[1 + i]);
     td_value *first = loop->condition ? loop->condition : td_scalar(graph, TD_BOOL, 1);
-    close_body(&b, trips, initial);
-    td_value *any = goes_on(graph, first, initial[0], trips);
-    if (!td_graph_ok(graph, NULL) || !td_while(graph, any, (td_values){initial, 1 + total}, b.body, last)) return false;
+    td_value *any = goes_on(graph, first, initial[0], b.trips);
+    if (!td_while(graph, any, (td_values){initial, 1 + total}, body, last)) return false;
 
     for (size_t i = 0; i < carried; i++) outputs[i] = last[1 + i];
     for (size_t i = carried; i < total; i++) {
@@ -184,7 +141,7 @@ static int64_t item_or_zero(td_int_list list, size_t index) { return list.count 
 static bool scan_body(void *context, td_graph *body, td_values parameters, td_value **outputs) {
     const td_scan *scan = context;
     size_t carried = scan->carried.count, count = carried + scan->scanned.count;
-    td_value **arguments = graph_array(body, count, sizeof(td_value *));
+    td_value **arguments = td_value_array(body, count);
     if (!arguments) return false;
     for (size_t i = 0; i < carried; i++) arguments[i] = parameters.items[2 + i];
     for (size_t i = 0; i < scan->scanned.count; i++) {

@@ -36,22 +36,22 @@ static bool learn(td_loop_shapes *shapes, td_values carried, const td_graph *bod
     return broken;
 }
 
-bool td_while_inferred(td_graph *graph, td_value *condition, td_values carried, td_loop_shapes *shapes,
-                       td_while_body *fill, void *context, td_value **outputs) {
-    if (!td_graph_ok(graph, NULL)) return false;
+td_graph *td_settled_body(td_graph *graph, td_values carried, td_loop_shapes *shapes, td_while_body *fill,
+                          void *context) {
+    if (!td_graph_ok(graph, NULL)) return NULL;
     if (!shapes->varying || shapes->count != carried.count)
         *shapes = (td_loop_shapes){TD_ARENA_NEW(td_graph_arena(graph), unsigned, carried.count), carried.count};
-    td_value **parameters = TD_ARENA_NEW(td_graph_arena(graph), td_value *, carried.count);
-    if (!shapes->varying || !parameters) return td_graph_fail_memory(graph);
-    td_graph *body;
-    do {
-        if (!(body = td_subgraph_new(graph))) return false;
+    td_value **parameters = td_value_array(graph, carried.count);
+    if (!shapes->varying) td_graph_fail_memory(graph);
+    if (!shapes->varying || !parameters) return NULL;
+    for (td_graph *body; (body = td_subgraph_new(graph));) {
         body->origin = graph->origin;
         for (size_t i = 0; i < carried.count; i++) {
             td_tensor type = declared_type(carried.items[i], shapes->varying[i]);
             parameters[i] = td_input(body, &type);
         }
         if (td_graph_ok(graph, NULL)) fill(context, body, (td_values){parameters, carried.count});
-    } while (td_graph_ok(graph, NULL) && learn(shapes, carried, body));
-    return td_while(graph, condition, carried, body, outputs);
+        if (td_graph_ok(graph, NULL) && !learn(shapes, carried, body)) return body;
+    }
+    return NULL;
 }

@@ -15,5 +15,11 @@ typedef struct {
 /* Adds the body's nodes and outputs: the condition, then the carried values. */
 typedef void td_while_body(void *context, td_graph *body, td_values parameters);
 
-bool td_while_inferred(td_graph *graph, td_value *condition, td_values carried, td_loop_shapes *shapes,
-                       td_while_body *fill, void *context, td_value **outputs);
+/* The last body that was built, for td_while. NULL on failure. */
+td_graph *td_settled_body(td_graph *graph, td_values carried, td_loop_shapes *shapes, td_while_body *fill,
+                          void *context);
+
+static inline bool td_while_inferred(td_graph *graph, td_value *condition, td_values carried, td_loop_shapes *shapes,
+                                     td_while_body *fill, void *context, td_value **outputs) {
+    return td_while(graph, condition, carried, td_settled_body(graph, carried, shapes, fill, context), outputs);
+}

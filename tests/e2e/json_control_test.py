@@ -49,10 +49,12 @@ def test_only_the_chosen_branch_runs(load):
         run(flag=True, n=99)
 
 
-def test_case_falls_back_on_its_last_branch(load):
-    branches = [graph(node("b", "Mul", "n", factor)) for factor in (1, 10, 100)]
+@pytest.mark.parametrize("count", [1, 2, 3, 7])
+def test_case_falls_back_on_its_last_branch(load, count):
+    branches = [graph(node("b", "Add", "n", 100 * number)) for number in range(count)]
     run = load(graph(N, node("y", "Case", "n", branches=branches)))
-    assert [run(n=n) for n in (0, 1, 2, 7, -1)] == [0, 10, 200, 700, -100]
+    for n in range(-1, count + 2):
+        assert run(n=n) == n + 100 * (n if 0 <= n < count else count - 1)
 
 
 def test_nested_loops_see_the_values_around_them(load):
