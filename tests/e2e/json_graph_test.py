@@ -113,6 +113,7 @@ FAULTS = {
     "every op": ([X, node("y", "Foo", "x"), node("z", "Bar", "y")], r"(?s)'Foo'.*line 4.*'Bar'"),
     "name": ([node("logits", "Input"), node("y", "Relu", "logit")], r"'y' \(line 3.*'logit'; did you mean 'logits'"),
     "attribute": ([X, node("y", "Softmax", "x", axs=1)], r"'y' \(line 3.*'axs'.*'axis'"),
+    "former attribute": ([X, node("y", "Unsqueeze", "x", axes=[2])], r"'y' \(line 3.*'axes'.*2 .?\"inputs.*older ONNX"),
     "attribute's type": ([X, node("y", "Softmax", "x", axis="last")], r"'y' \(line 3.*axis"),
     "cycle": (
         [X, node("a", "Add", "x", "c"), node("b", "Relu", "a"), node("c", "Relu", "b")],
@@ -131,6 +132,10 @@ FAULTS = {
     "twice": ([X, X], r"line 3.*line 2.*already"),
     "assigning an input": ([X, node("y", "Assign", "x", 1)], r"'y' \(line 3.*variable"),
     "a huge variable": ([node("y", "Variable", shape=[10**6, 10**5])], r"'y' \(line 2.*GB"),
+    "a huge variable of text": (
+        [node("y", "Variable", shape=[10**6], initializer={"dtype": "string", "data": "a" * 10**4})],
+        r"'y' \(line 2.*GB",
+    ),
     "branch": (
         [X, node("y", "If", True, then_branch=graph(node("t", "Relu", "z")), else_branch=graph(outputs=["x"]))],
         r"'t' \(line 3.*'z'",
@@ -144,7 +149,7 @@ def test_an_error_names_the_node_and_its_position(daemon, fault):
     lines = ",\n".join(map(json.dumps, nodes))
     with pytest.raises(ServerError, match=pattern) as caught:
         daemon.upload("wrong", f'{{"nodes": [\n{lines}],\n"outputs": ["{nodes[-1]["name"]}"]}}')
-    assert caught.value.status == (413 if fault == "a huge variable" else 400)
+    assert caught.value.status == (413 if fault.startswith("a huge") else 400)
 
 
 def test_broken_json_is_located(daemon):
@@ -158,7 +163,7 @@ def test_calls_cannot_blow_a_graph_up(daemon):
     for level in range(1, 40):
         calls = [node(name, "Call", value, function=f"f{level - 1}") for name, value in (("a", "v"), ("y", "a"))]
         functions[f"f{level}"] = graph(*calls, inputs=["v"])
-    with pytest.raises(ServerError, match="calls written out"):
+    with pytest.raises(ServerError, match="calls and loops written out"):
         daemon.upload("wrong", graph(X, node("y", "Call", "x", function="f39"), functions=functions))
 
 
@@ -174,3 +179,12 @@ def test_wrong_feeds_are_told_what_the_model_takes(daemon, feeds, message):
     daemon.upload("graph", graph(X, node("z", "Input", shape=[]), node("y", "Add", "x", "z")))
     with pytest.raises(ServerError, match=message):
         daemon.run("graph", feeds)
+
+
+@pytest.mark.full
+def test_loops_in_conditions_cannot_blow_a_graph_up(daemon):
+    condition = same = graph(inputs=["v"], outputs=["v"])
+    for _ in range(30):
+        condition = graph(node("y", "While", "v", cond=condition, body=same), inputs=["v"])
+    with pytest.raises(ServerError, match="calls and loops written out"):
+        daemon.upload("wrong", graph(node("y", "While", True, cond=condition, body=same)))

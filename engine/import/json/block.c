@@ -137,8 +137,7 @@ static void build_node(const lowering *pass, td_json_node *node, td_graph *graph
     td_json_rebinding *undo = NULL;
     size_t first_new = td_graph_value_count(graph);
     bool outer = td_dataflow_is_outer(pass->flow, node->flow_index);
-    if (!td_json_spend(b->document, node->block_count ? 1 : node->text_size, b->document->err))
-        td_graph_fail_with(graph, b->document->err);
+    if (!td_json_spend(b->document, node->text_size, b->document->err)) td_graph_fail_with(graph, b->document->err);
     if (node->after.count && (node->form == TD_FORM_Input || node->form == TD_FORM_Variable))
         td_graph_fail(graph, TD_INVALID, "a declaration cannot come \"after\" anything; use a Read or an Identity");
     if (graph == pass->graph) wait_for(b, graph, pass->inherited);

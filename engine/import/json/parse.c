@@ -23,7 +23,8 @@ static void *allocate(td_json *json, size_t count, size_t size) {
 
 bool td_json_spend(td_json_document *document, size_t bytes, td_error *err) {
     if (bytes > document->allowance)
-        return td_fail(err, TD_TOO_LARGE, "with its calls written out, the graph would grow by more than %zu MB",
+        return td_fail(err, TD_TOO_LARGE,
+                       "with its calls and loops written out, the graph would grow by more than %zu MB",
                        EXPANSION_ALLOWANCE >> 20);
     document->allowance -= bytes;
     return true;
@@ -203,11 +204,13 @@ static bool parse_call(td_json_document *document, td_json_node *node) {
         if (caller->block->function == function->at)
             return td_fail(document->err, TD_INVALID, "the function '%.*s' calls itself; use a loop",
                            TD_SLICE_ARGS(name));
-    td_json text = *function;
+    td_json text = *function, past = text;
+    td_json_defer(&past);
+    size_t size = (size_t)(past.at - text.at);
+    node->text_size += size;
     node->block_count = 1;
-    return (node->blocks = allocate(json, 1, sizeof *node->blocks)) &&
-           (node->blocks[0] = parse_block(document, &text, node, true)) &&
-           td_json_spend(document, (size_t)(text.at - function->at), document->err);
+    return td_json_spend(document, size, document->err) && (node->blocks = allocate(json, 1, sizeof *node->blocks)) &&
+           (node->blocks[0] = parse_block(document, &text, node, true));
 }
 
 static bool read_source(td_json *json, td_json_node *node) {
@@ -285,6 +288,7 @@ static bool parse_entry(td_json_document *document, td_json *json, td_json_block
     if (!node) return false;
     node->settings = members;
     node->text_size = (size_t)(json->at - start.at);
+    if (block->owner) block->owner->text_size -= node->text_size;
     if (find_form(node, op) && parse_references(document, node)) return true;
     if (!td_slice_starts_with(td_slice_of(document->err->message), "node '"))
         td_error_prefix(document->err, "%s", node->origin);

@@ -5,6 +5,8 @@
 #include "engine/base/text.h"
 #include "engine/tensor/tensor_reader.h"
 
+#include <limits.h>
+
 bool td_json_check(td_graph *graph, const td_json *json) {
     if (json->failed) td_graph_fail_with(graph, json->err);
     return td_graph_ok(graph, NULL);
@@ -121,7 +123,9 @@ bool td_json_read_setting(td_graph *graph, const td_json_node *node, const char 
     return check_member(graph, &json, key);
 }
 
-static bool fail_unknown_attribute(td_graph *graph, const td_op *op, td_slice key) {
+static bool fail_unknown_attribute(td_graph *graph, const td_json_node *node, td_slice key) {
+    const td_op *op = node->op;
+    int least, most;
     td_error err;
     td_nearest nearest = {.wanted = key};
     td_nearest_offer(&nearest, td_slice_of("inputs"));
@@ -133,6 +137,9 @@ static bool fail_unknown_attribute(td_graph *graph, const td_op *op, td_slice ke
     }
     td_error_append(&err, op->fields.count ? ")" : " none)");
     td_nearest_suggest(&nearest, &err);
+    td_signature_counts(op->inputs, &least, &most);
+    if (!nearest.best.data && most < INT_MAX && node->inputs.count < (size_t)most)
+        td_error_append(&err, "; it takes up to %d \"inputs\", some of which were attributes in older ONNX", most);
     return td_graph_fail_with(graph, &err);
 }
 
@@ -145,8 +152,7 @@ bool td_json_read_attributes(td_json_builder *b, td_graph *graph, const td_json_
         const td_field *field = NULL;
         for (size_t i = 0; i < fields->count; i++)
             if (td_slice_is(setting->key, fields->items[i].name)) field = &fields->items[i];
-        if (!field && !td_slice_is(setting->key, "outputs"))
-            return fail_unknown_attribute(graph, node->op, setting->key);
+        if (!field && !td_slice_is(setting->key, "outputs")) return fail_unknown_attribute(graph, node, setting->key);
         if (field && !td_json_read_setting(graph, node, field->name, field->kind, &items[attrs->count++])) return false;
     }
     return true;

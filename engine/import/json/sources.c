@@ -3,6 +3,7 @@
 
 #include "engine/graph/initializer.h"
 #include "engine/import/source.h"
+#include "engine/ops/support/copy.h"
 #include "engine/tensor/tensor_reader.h"
 
 static bool takes_no_inputs(td_graph *graph, const td_json_node *node) {
@@ -135,13 +136,14 @@ static bool read_distribution(td_json *json, td_initializer *initializer, int64_
     return !json->failed;
 }
 
-/* A few words can ask for any amount of memory. */
-static bool afford(td_json_builder *b, const td_tensor *type, td_error *err) {
-    size_t bytes;
+/* A few words can ask for any amount of memory. `text_size` is that of each element, if they are strings. */
+static bool afford(td_json_builder *b, const td_tensor *type, size_t text_size, td_error *err) {
+    size_t bytes, text;
     if (!td_shape_concrete(&type->shape))
         return td_fail(err, TD_INVALID, "it needs a \"shape\" of numbers, or an \"initializer\" that has a shape");
     if (!td_checked_bytes(type->dtype, &type->shape, &bytes, err)) return false;
-    return (b->variable_bytes += bytes) <= TD_MAX_MODEL_FILE_BYTES ||
+    return (td_checked_mul(td_tensor_count(type), text_size, &text) && text <= TD_MAX_MODEL_FILE_BYTES &&
+            (b->variable_bytes += bytes + text) <= TD_MAX_MODEL_FILE_BYTES) ||
            td_fail(err, TD_TOO_LARGE, "the variables take more than %zu GB", TD_MAX_MODEL_FILE_BYTES >> 30);
 }
 
@@ -151,18 +153,17 @@ static bool draw_initial_value(td_json_builder *b, const td_json_node *node, td_
     if (!type->dtype) type->dtype = TD_FLOAT32;
     td_initializer initializer = td_initializer_default(type->dtype);
     int64_t seed = b->document->seed;
-    if ((json && !read_distribution(json, &initializer, &seed)) || !afford(b, type, err)) return false;
+    if ((json && !read_distribution(json, &initializer, &seed)) || !afford(b, type, 0, err)) return false;
     initializer.seed = (uint64_t)seed;
     return td_initializer_make(&initializer, node->name, type->dtype, &type->shape, initial, err);
 }
 
 static bool fill_with_scalar(td_json_builder *b, const td_tensor *type, td_tensor *tensor, td_error *err) {
     td_tensor filled = {0}, scalar = *tensor;
-    size_t size = td_dtype_size(type->dtype);
+    size_t text_size = type->dtype == TD_STRING ? ((const td_slice *)scalar.data)->size : 0;
     *tensor = (td_tensor){0};
-    bool ok = afford(b, type, err) && td_tensor_new(&filled, type->dtype, &type->shape, err);
-    for (size_t i = 0; ok && i < td_tensor_count(&filled); i++)
-        memcpy((char *)filled.data + i * size, scalar.data, size);
+    bool ok = afford(b, type, text_size, err) && td_tensor_new(&filled, type->dtype, &type->shape, err);
+    if (ok) td_fill(filled.data, scalar.data, td_dtype_size(type->dtype), td_tensor_count(&filled));
     /* Strings still point into the scalar, so they need a copy that holds their bytes. */
     ok = ok && (type->dtype == TD_STRING ? td_tensor_clone : td_tensor_keep)(tensor, &filled, err);
     td_tensor_release(&filled);

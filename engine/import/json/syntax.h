@@ -69,7 +69,7 @@ struct td_json_node {
     const td_name_scope *scope; /* may be NULL */
     td_slice name;              /* with the scope's prefix, and followed by a NUL */
     const char *origin;         /* "node 'name' (line 3, column 5)", in the graph's arena */
-    size_t text_size;
+    size_t text_size;           /* with its subgraphs or function, but without the nodes in them */
 
     td_slice op_name;
     td_json_form form;
@@ -121,7 +121,7 @@ bool td_json_parse(td_json_document *document, td_slice text);
 bool td_json_resolve(td_json_document *document);
 void td_json_document_free(td_json_document *document);
 
-/* Calls and loop conditions are written out wherever they are used, which could grow without bound. This counts the
+/* Each call is written out, and a loop's condition is built twice, which multiplies with nesting. This counts the
  * text that has been gone over, and fails when it is far more than the file holds. */
 bool td_json_spend(td_json_document *document, size_t bytes, td_error *err);
 
