@@ -12,20 +12,18 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-static td_importer *importer_of(td_format format) {
-    switch (format) {
-    case TD_FORMAT_ONNX:
-        return td_import_onnx;
-    case TD_FORMAT_JSON:
-        return td_import_json;
-    case TD_FORMAT_SAVED_MODEL:
-        return td_import_saved_model;
-    case TD_FORMAT_TFJS:
-        return td_import_tfjs;
-    default:
-        return td_import_graphdef;
-    }
-}
+static const struct {
+    const char *name;
+    td_importer *import;
+} formats[] = {
+    [TD_FORMAT_ONNX] = {"onnx", td_import_onnx},
+    [TD_FORMAT_JSON] = {"json", td_import_json},
+    [TD_FORMAT_GRAPHDEF] = {"graphdef", td_import_graphdef},
+    [TD_FORMAT_SAVED_MODEL] = {"saved_model", td_import_saved_model},
+    [TD_FORMAT_TFJS] = {"tfjs", td_import_tfjs},
+};
+
+const char *td_format_name(td_format format) { return formats[format].name; }
 
 static const char *const main_files[] = {"model.onnx",     "saved_model.pb", "model.savedmodel/saved_model.pb",
                                          "model.graphdef", "model.pb",       "model.json",
@@ -35,6 +33,7 @@ static const char *const extensions[] = {".onnx", ".pb", ".graphdef", ".json"};
 /* What people mistake for a model, by its first bytes. */
 static const struct {
     const char *start, *advice;
+    size_t offset;
 } impostors[] = {
     {"version https://git-lfs", "this is a Git LFS pointer, not the model; fetch it with `git lfs pull`"},
     {"PK\3\4", "this is a zip archive, as PyTorch and Keras save; export the model to ONNX or a SavedModel"},
@@ -44,6 +43,8 @@ static const struct {
     {"\x80\4", "this is a Python pickle; export the model to ONNX"},
     {"\x80\5", "this is a Python pickle; export the model to ONNX"},
     {"GGUF", "this is a GGUF file; export the model to ONNX"},
+    {"TFL3", "this is a TensorFlow Lite model; serve the SavedModel that it was converted from", 4},
+    {"node {", "this is a GraphDef as text; write it with as_text=False"},
     {"<", "this is a web page or XML, not a model; check the download"},
     {"```", "this is Markdown; take the ``` lines off the graph"},
     {"/", "this starts with a comment, which JSON does not allow"},
@@ -80,9 +81,16 @@ static td_format protobuf_format(const td_source *source) {
 
 static bool find_format(const td_source *source, td_format *format, td_error *err) {
     if (source->bytes.size == 0) return td_fail(err, TD_INVALID, "the model is empty");
-    for (size_t i = 0; i < TD_COUNT_OF(impostors); i++)
-        if (td_slice_starts_with(source->bytes, impostors[i].start))
+    for (size_t i = 0; i < TD_COUNT_OF(impostors); i++) {
+        size_t offset = TD_MIN(impostors[i].offset, source->bytes.size);
+        if (td_slice_starts_with((td_slice){source->bytes.data + offset, source->bytes.size - offset},
+                                 impostors[i].start))
             return td_fail(err, TD_INVALID, "%s", impostors[i].advice);
+    }
+    /* The length of a header, in eight bytes, and then its brace. */
+    if (source->bytes.size > 8 && memcmp(source->bytes.data + 4, "\0\0\0\0{", 5) == 0)
+        return td_fail(err, TD_INVALID,
+                       "this is a safetensors file, which has weights but no graph; export the model to ONNX");
     if (!is_json(source->bytes))
         *format = protobuf_format(source);
     else
@@ -92,7 +100,7 @@ static bool find_format(const td_source *source, td_format *format, td_error *er
 
 static td_model *import(const td_source *source, td_error *err) {
     td_format format;
-    return find_format(source, &format, err) ? importer_of(format)(source, err) : NULL;
+    return find_format(source, &format, err) ? formats[format].import(source, err) : NULL;
 }
 
 td_model *td_import_bytes(td_slice bytes, td_error *err) { return import(&(td_source){.bytes = bytes}, err); }
@@ -137,13 +145,4 @@ td_model *td_import_path(const char *path, td_error *err) {
     }
     td_buffer_free(&contents);
     return model;
-}
-
-const char *td_format_name(td_format format) {
-    static const char *const names[] = {[TD_FORMAT_ONNX] = "onnx",
-                                        [TD_FORMAT_JSON] = "json",
-                                        [TD_FORMAT_GRAPHDEF] = "graphdef",
-                                        [TD_FORMAT_SAVED_MODEL] = "saved_model",
-                                        [TD_FORMAT_TFJS] = "tfjs"};
-    return names[format];
 }

@@ -74,12 +74,22 @@ static td_value *zeros_like(td_tf_call *c) {
 
 static td_value *ones_like(td_tf_call *c) { return td_filled_like(c->graph, c->in[0], 1); }
 
+static td_value *progression(td_graph *g, td_value *first, td_value *step, td_value *count) {
+    return td_add(g, first, td_mul(g, td_cast(g, td_count_to(g, count), td_tf_dtype_of(first)), step));
+}
+
+/* TensorFlow counts the steps in the dtype itself, where ONNX does so in float64 and may find one more. */
+static td_value *range(td_tf_call *c) {
+    td_graph *g = c->graph;
+    if (c->in[0]->type.dtype != TD_FLOAT32) return td_tf_direct(c);
+    return progression(g, c->in[0], c->in[2], TD_EMIT(g, "Ceil", td_div(g, td_sub(g, c->in[1], c->in[0]), c->in[2])));
+}
+
 static td_value *linear_space(td_tf_call *c) {
     td_graph *g = c->graph;
     td_dtype dtype = c->in[0]->type.dtype;
     td_value *gaps = TD_EMIT(g, "Max", td_offset(g, td_cast(g, c->in[2], dtype), -1), td_scalar(g, dtype, 1));
-    td_value *step = td_div(g, td_sub(g, c->in[1], c->in[0]), gaps);
-    return td_add(g, c->in[0], td_mul(g, td_cast(g, td_count_to(g, c->in[2]), dtype), step));
+    return progression(g, c->in[0], td_div(g, td_sub(g, c->in[1], c->in[0]), gaps), c->in[2]);
 }
 
 /* An index that is out of range, a negative one included, marks nothing. */
@@ -184,10 +194,6 @@ static td_value *reverse_sequence(td_tf_call *c) {
     return td_tf_transpose(g, y, back, (size_t)count);
 }
 
-static td_value *gather_along(td_graph *g, td_value *x, td_value *indices, int64_t axis) {
-    return td_emit(g, "Gather", TD_IN(x, indices), TD_WITH(td_int("axis", axis)));
-}
-
 static td_value *roll(td_tf_call *c) {
     td_graph *g = c->graph;
     td_int_list axes = td_tf_constant_ints(c, 2, "axes");
@@ -195,12 +201,14 @@ static td_value *roll(td_tf_call *c) {
     for (size_t i = 0; i < axes.count; i++) {
         td_value *size = td_size_along(g, x, axes.items[i]);
         td_value *moved = td_sub(g, td_count_to(g, size), td_tf_pick(g, shifts, 0, (int64_t)i));
-        x = gather_along(g, x, TD_EMIT(g, "Mod", moved, size), axes.items[i]);
+        x = td_tf_take(g, x, axes.items[i], TD_EMIT(g, "Mod", moved, size));
     }
     return x;
 }
 
-td_value *td_tf_pads(td_graph *g, td_value *pairs) { return td_tf_vector(g, TD_TF_TRANSPOSE(g, pairs, 1, 0)); }
+td_value *td_tf_pads(td_graph *g, td_value *pairs) {
+    return td_tf_not_negative(g, td_tf_vector(g, TD_TF_TRANSPOSE(g, pairs, 1, 0)), "a padding is negative");
+}
 
 static td_value *pad(td_tf_call *c) {
     return TD_EMIT(c->graph, "Pad", c->in[0], td_tf_pads(c->graph, c->in[1]), c->in[2]);
@@ -221,7 +229,7 @@ static td_value *mirror(td_tf_call *c) {
         td_value *size = td_size_along(g, x, axis);
         td_value *at = td_offset(g, td_count_to(g, td_offset(g, size, (double)(before + after))), (double)-before);
         at = TD_EMIT(g, "Max", at, td_sub(g, td_int_scalar(g, -1), at));
-        x = gather_along(g, x, TD_EMIT(g, "Min", at, td_sub(g, td_offset(g, td_scale(g, size, 2), -1), at)), axis);
+        x = td_tf_take(g, x, axis, TD_EMIT(g, "Min", at, td_sub(g, td_offset(g, td_scale(g, size, 2), -1), at)));
     }
     return x;
 }
@@ -266,8 +274,8 @@ static td_value *matrix_diagonal_part(td_tf_call *c) {
     require_main_diagonal(c, 1, 2);
     td_value *x = c->in[0], *rows = td_size_along(g, x, -2), *columns = td_size_along(g, x, -1);
     td_value *flat = td_tf_reshape(g, x, TD_TF_JOIN(g, td_tf_sizes(g, x, 0, -2), td_mul(g, rows, columns)));
-    return gather_along(g, flat, td_mul(g, td_count_to(g, TD_EMIT(g, "Min", rows, columns)), td_offset(g, columns, 1)),
-                        -1);
+    return td_tf_take(g, flat, -1,
+                      td_mul(g, td_count_to(g, TD_EMIT(g, "Min", rows, columns)), td_offset(g, columns, 1)));
 }
 
 static td_value *matrix_set_diagonal(td_tf_call *c) {
@@ -275,7 +283,7 @@ static td_value *matrix_set_diagonal(td_tf_call *c) {
     require_main_diagonal(c, 2, 3);
     td_value *rows = td_size_along(g, c->in[0], -2), *columns = td_size_along(g, c->in[0], -1);
     td_value *last = td_offset(g, td_size_along(g, c->in[1], -1), -1);
-    td_value *by_row = gather_along(g, c->in[1], TD_EMIT(g, "Min", td_count_to(g, rows), last), -1);
+    td_value *by_row = td_tf_take(g, c->in[1], -1, TD_EMIT(g, "Min", td_count_to(g, rows), last));
     return TD_EMIT(g, "Where", on_diagonal(g, rows, columns), td_tf_unsqueeze(g, by_row, -1), c->in[0]);
 }
 
@@ -318,7 +326,7 @@ const td_tf_op td_tf_arrays[] = {
     {"Fill", 2, fill},
     {"ZerosLike", 1, zeros_like},
     {"OnesLike", 1, ones_like},
-    {"Range", 3, td_tf_direct},
+    {"Range", 3, range},
     {"LinSpace", 3, linear_space},
     {"OneHot", 4, one_hot},
     {"Concat", 2, concat},

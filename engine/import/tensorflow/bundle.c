@@ -243,29 +243,16 @@ static bool fail_damaged(td_error *err) {
                    "the bytes do not match their checksum: the file is damaged or still being written");
 }
 
-/* The lengths as varints, a CRC of those, and then the bytes. The whole CRC takes each length as 32 bits. */
-static bool unpack_strings(td_slice rest, const entry *e, td_tensor *tensor, td_error *err) {
-    size_t bytes;
-    td_tensor draft = e->type;
-    if (!td_checked_bytes(TD_STRING, &draft.shape, &bytes, err)) return false;
-    size_t count = td_tensor_count(&draft);
-    if (count > rest.size) return fail_damaged(err);
-    td_slice *strings = draft.data = calloc(count + 1, sizeof *strings);
-    if (!strings) return td_fail_memory(err);
+/* A CRC of the lengths stands between them and the text. The whole CRC takes each length as 32 bits. */
+static bool unpack_strings(td_slice packed, const entry *e, td_tensor *tensor, td_error *err) {
     uint32_t crc = 0;
-    bool ok = true;
-    for (size_t i = 0; ok && i < count; i++) {
-        uint64_t length;
-        ok = td_proto_take_varint(&rest, &length) && length <= UINT32_MAX;
-        strings[i].size = length;
-        crc = extend_crc(crc, &length, sizeof(uint32_t));
-    }
-    ok = ok && masked(extend_crc(crc, rest.data, rest.size)) == e->crc;
-    for (size_t i = 0, at = sizeof crc; ok && i < count; at += strings[i++].size)
-        if ((ok = at + strings[i].size <= rest.size)) strings[i].data = rest.data + at;
-    ok = ok ? td_tensor_clone(tensor, &draft, err) : fail_damaged(err);
-    free(strings);
-    return ok;
+    size_t tail = sizeof crc;
+    if (!td_tf_unpack_strings(packed, tail, &e->type.shape, tensor, err))
+        return err->code == TD_INVALID && fail_damaged(err);
+    const td_slice *strings = tensor->data;
+    for (size_t i = 0, count = td_tensor_count(tensor); i < count; tail += strings[i++].size)
+        crc = extend_crc(crc, &(uint32_t){(uint32_t)strings[i].size}, sizeof(uint32_t));
+    return masked(extend_crc(crc, packed.data + packed.size - tail, tail)) == e->crc || fail_damaged(err);
 }
 
 static bool read_entry(int descriptor, const entry *e, td_tensor *tensor, td_error *err) {

@@ -1,10 +1,9 @@
 /* Control flow and function calls. Frames have become loops before their nodes get here (dataflow.h). */
 #include "engine/base/protobuf.h"
+#include "engine/import/choice.h"
 #include "engine/import/loop_shapes.h"
 #include "engine/import/tensorflow/convert.h"
 #include "engine/ops/support/literal.h"
-
-#include <math.h>
 
 /* ---- Dataflow ---- */
 
@@ -62,8 +61,7 @@ static td_value *checked(td_tf_call *c, td_value *holds, td_value *message, td_v
 
 static td_value *check_numerics(td_tf_call *c) {
     td_graph *g = c->graph;
-    td_value *finite = TD_EMIT(g, "Less", TD_EMIT(g, "Abs", c->in[0]), td_scalar_like(g, c->in[0], INFINITY));
-    return checked(c, finite, td_text_scalar(g, td_tf_text(c, "message", "")),
+    return checked(c, td_tf_is_finite(g, c->in[0]), td_text_scalar(g, td_tf_text(c, "message", "")),
                    td_text_scalar(g, td_slice_of("a tensor has NaN or infinite values")));
 }
 
@@ -170,49 +168,36 @@ static void finish_control(td_tf_call *c, td_value *first, bool effects) {
 typedef struct {
     td_tf_call *call;
     td_tf_graph **functions;
-    td_value *index; /* NULL for an If, whose functions are then and else */
     bool effects;
 } choice;
 
-static void choose(choice *self, td_graph *graph, size_t first, size_t end, td_value **results);
-
-static td_graph *branch_of(choice *self, td_graph *parent, size_t first, size_t end) {
+static void fill_branch(void *context, td_graph *branch, size_t number) {
+    choice *self = context;
     td_tf_call *c = self->call;
-    td_graph *branch = td_subgraph_new(parent);
-    td_value **results = td_tf_values(c, c->output_count + 1), *effects = NULL;
-    if (!branch || !results) return NULL;
-    if (end - first > 1) {
-        choose(self, branch, first, end, results);
-    } else {
-        td_tf_scope scope = {.source = self->functions[first], .arguments = td_tf_inputs(c, 1, c->input_count - 1)};
-        effects = inline_function(c, branch, scope, c->output_count, results);
-        if (!c->output_count) results[0] = td_scalar(branch, TD_BOOL, 1); /* an If needs an output */
-    }
-    for (size_t i = 0; i < TD_MAX(c->output_count, 1); i++) add_result(c, branch, results[i]);
+    td_value **results = td_tf_values(c, c->output_count);
+    if (!results) return;
+    td_tf_scope scope = {.source = self->functions[number], .arguments = td_tf_inputs(c, 1, c->input_count - 1)};
+    td_value *effects = inline_function(c, branch, scope, c->output_count, results);
+    for (size_t i = 0; i < c->output_count; i++) add_result(c, branch, results[i]);
     if (effects) self->effects = td_graph_add_target(branch, effects);
-    return branch;
 }
 
-/* Halves the functions, so that the nesting stays shallow. */
-static void choose(choice *self, td_graph *graph, size_t first, size_t end, td_value **results) {
-    size_t middle = first + (end - first) / 2;
-    td_value *condition = self->index ? TD_EMIT(graph, "Less", self->index, td_int_scalar(graph, (int64_t)middle))
-                                      : as_condition(graph, self->call->in[0]);
-    td_graph *then_branch = branch_of(self, graph, first, middle), *else_branch = branch_of(self, graph, middle, end);
-    td_if(graph, condition, then_branch, else_branch, results);
+static td_value *finish_choice(const choice *self, td_values outputs) {
+    td_tf_call *c = self->call;
+    for (size_t i = 0; i < outputs.count; i++) c->out[i] = outputs.items[i];
+    finish_control(c, c->out[0], self->effects);
+    return c->out[0];
 }
 
 static td_value *if_(td_tf_call *c) {
     choice self = {c, (td_tf_graph *[]){function_in(c, "then_branch"), function_in(c, "else_branch")}};
-    const td_tensor *known = c->builder->setting_up ? td_value_constant(as_condition(c->graph, c->in[0])) : NULL;
+    td_value *condition = as_condition(c->graph, c->in[0]);
+    const td_tensor *known = c->builder->setting_up && condition ? td_value_constant(condition) : NULL;
     if (known && td_tensor_count(known) == 1)
         return call_with(c, self.functions[!td_tensor_int(known, 0)], td_tf_inputs(c, 1, c->input_count - 1));
-    choose(&self, c->graph, 0, 2, c->out);
-    finish_control(c, c->out[0], self.effects);
-    return c->out[0];
+    return finish_choice(&self, td_emit_if(c->graph, condition, fill_branch, &self));
 }
 
-/* An index that is out of range picks the last. */
 static td_value *case_(td_tf_call *c) {
     td_graph *g = c->graph;
     td_text_list branches = td_tf_items(c, "branches", TD_TF_LISTED_FUNCTION);
@@ -222,12 +207,7 @@ static td_value *case_(td_tf_call *c) {
     for (size_t i = 0; i < branches.count; i++)
         self.functions[i] = function_named(c, td_tf_function_name(c->builder->file, branches.items[i]));
     if (branches.count == 1) return call_with(c, self.functions[0], td_tf_inputs(c, 1, c->input_count - 1));
-    td_value *index = td_cast(g, c->in[0], TD_INT64);
-    self.index =
-        TD_EMIT(g, "Where", TD_EMIT(g, "Less", index, td_int_scalar(g, 0)), td_int_scalar(g, INT32_MAX), index);
-    choose(&self, g, 0, branches.count, c->out);
-    finish_control(c, c->out[0], self.effects);
-    return c->out[0];
+    return finish_choice(&self, td_emit_case(g, c->in[0], branches.count, fill_branch, &self));
 }
 
 typedef struct {

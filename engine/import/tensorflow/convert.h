@@ -111,12 +111,21 @@ td_value *td_tf_unsqueeze(td_graph *g, td_value *x, int64_t axis);
 td_value *td_tf_squeeze(td_graph *g, td_value *x, int64_t axis);
 td_value *td_tf_transpose(td_graph *g, td_value *x, const int64_t *order, size_t rank);
 #define TD_TF_TRANSPOSE(g, x, ...) td_tf_transpose((g), (x), TD_AXES(__VA_ARGS__).items, TD_AXES(__VA_ARGS__).count)
+td_value *td_tf_take(td_graph *g, td_value *x, int64_t axis, td_value *indices);
 /* x[..., index, ...], without that axis. */
 td_value *td_tf_pick(td_graph *g, td_value *x, int64_t axis, int64_t index);
 td_value *td_tf_fill(td_graph *g, td_value *sizes, td_value *element);
 /* Zero, false or the empty string. */
 td_value *td_tf_zero(td_graph *g, td_dtype dtype);
 td_value *td_tf_not_equal(td_graph *g, td_value *a, td_value *b);
+td_value *td_tf_is_finite(td_graph *g, td_value *x);
+/* `x`, unless some element of `holds` is false: then the run fails with `message`. */
+td_value *td_tf_require(td_graph *g, td_value *x, td_value *holds, const char *message);
+/* The same integers, checked: ONNX gives a meaning to a negative index or padding, where TensorFlow refuses it. */
+td_value *td_tf_not_negative(td_graph *g, td_value *x, const char *message);
+static inline td_value *td_tf_from_start(td_graph *g, td_value *indices) {
+    return td_tf_not_negative(g, indices, "an index is negative");
+}
 
 /* ---- What converters in different files share ---- */
 
@@ -140,6 +149,8 @@ td_value *td_tf_apply_fused(td_tf_call *c, td_value *y);
 td_tf_resource *td_tf_resource_of(const td_tf_builder *builder, const td_value *value);
 /* The variable or table that a node declares, made if it is new. NULL when memory is short. */
 td_tf_resource *td_tf_resource_named(td_tf_file *file, const td_tf_node *node, td_tf_resource_kind kind);
+/* The same for the call's node. NULL on failure. */
+td_tf_resource *td_tf_declare(const td_tf_call *c, td_tf_resource_kind kind);
 /* A value that stands for the resource. */
 td_value *td_tf_handle(const td_tf_call *c, td_tf_resource *resource);
 /* The value of a variable or a saved tensor at this point. */

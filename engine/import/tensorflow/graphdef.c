@@ -1,4 +1,5 @@
 /* A bare graph says nothing of what is to be served, so all of it is built that can be. */
+#include "engine/base/text.h"
 #include "engine/graph/copy.h"
 #include "engine/import/tensorflow/convert.h"
 #include "engine/import/tensorflow/tensorflow.h"
@@ -22,8 +23,16 @@ static size_t source_at(const td_tf_node *node, size_t position) {
     return position < node->input_count ? node->inputs[position].node : node->after[position - node->input_count];
 }
 
+/* Whether it lies in a name scope that tf.gradients made: "gradients", "gradients_1" and so on. */
 static bool is_gradient(const td_tf_node *node) {
-    return td_slice_starts_with(node->name, "gradients") || memmem(node->name.data, node->name.size, "/gradients", 10);
+    const size_t stem = strlen("gradients_");
+    int64_t number;
+    for (td_slice rest = node->name, scope; td_slice_split(&rest, '/', &scope) && rest.size;)
+        if (td_slice_is(scope, "gradients") ||
+            (td_slice_starts_with(scope, "gradients_") &&
+             td_slice_to_count((td_slice){scope.data + stem, scope.size - stem}, &number)))
+            return true;
+    return false;
 }
 
 static bool is_housekeeping(const td_tf_node *node) {

@@ -5,6 +5,8 @@
 #include "engine/import/tensorflow/tensor.h"
 #include "engine/ops/support/literal.h"
 
+#include <math.h>
+
 /* False if the attribute is absent. One of another kind is a failure. */
 static bool find(const td_tf_call *c, const char *name, td_tf_attr_kind kind, td_proto_field *found) {
     td_slice value = td_tf_attr(c->node, name);
@@ -173,8 +175,12 @@ td_value *td_tf_transpose(td_graph *g, td_value *x, const int64_t *order, size_t
     return td_emit(g, "Transpose", TD_IN(x), TD_WITH(td_ints("perm", order, rank)));
 }
 
+td_value *td_tf_take(td_graph *g, td_value *x, int64_t axis, td_value *indices) {
+    return td_emit(g, "Gather", TD_IN(x, indices), TD_WITH(td_int("axis", axis)));
+}
+
 td_value *td_tf_pick(td_graph *g, td_value *x, int64_t axis, int64_t index) {
-    return td_emit(g, "Gather", TD_IN(x, td_int_scalar(g, index)), TD_WITH(td_int("axis", axis)));
+    return td_tf_take(g, x, axis, td_int_scalar(g, index));
 }
 
 td_value *td_tf_fill(td_graph *g, td_value *sizes, td_value *element) { return TD_EMIT(g, "Expand", element, sizes); }
@@ -185,4 +191,20 @@ td_value *td_tf_zero(td_graph *g, td_dtype dtype) {
 
 td_value *td_tf_not_equal(td_graph *g, td_value *a, td_value *b) {
     return TD_EMIT(g, "Not", TD_EMIT(g, "Equal", a, b));
+}
+
+td_value *td_tf_is_finite(td_graph *g, td_value *x) {
+    return TD_EMIT(g, "Less", TD_EMIT(g, "Abs", x), td_scalar_like(g, x, INFINITY));
+}
+
+td_value *td_tf_require(td_graph *g, td_value *x, td_value *holds, const char *message) {
+    return td_emit(g, "Require", TD_IN(x, holds), TD_WITH(td_text("message", message)));
+}
+
+td_value *td_tf_not_negative(td_graph *g, td_value *x, const char *message) {
+    if (!td_dtype_in(td_tf_dtype_of(x), TD_INDICES)) x = td_cast(g, x, TD_INT32);
+    const td_tensor *known = x && x->type.data ? td_value_constant(x) : NULL;
+    for (size_t i = 0; known && i < td_tensor_count(known); i++)
+        if (td_tensor_int(known, i) < 0) known = NULL;
+    return known ? x : td_tf_require(g, x, TD_EMIT(g, "GreaterOrEqual", x, td_scalar_like(g, x, 0)), message);
 }

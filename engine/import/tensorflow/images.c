@@ -174,13 +174,15 @@ static td_value *normalise_locally(td_tf_call *c) {
 static td_value *resize(td_tf_call *c) {
     td_graph *g = c->graph;
     bool corners = td_tf_bool(c, "align_corners", false), centres = td_tf_bool(c, "half_pixel_centers", false);
-    td_value *x = strcmp(c->as, "linear") == 0 ? td_cast(g, c->in[0], TD_FLOAT32) : c->in[0];
+    bool linear = strcmp(c->as, "linear") == 0;
+    const char *places = corners   ? (linear ? "align_corners" : "tf_nearest_corners")
+                         : centres ? (linear ? "half_pixel" : "tf_nearest_centres")
+                                   : (linear ? "asymmetric" : "tf_nearest");
+    td_value *x = linear ? td_cast(g, c->in[0], TD_FLOAT32) : c->in[0];
     td_value *y = td_emit(g, "Resize", TD_IN(td_tf_channels_first(c, x, 2), NULL, NULL, td_tf_vector(g, c->in[1])),
                           TD_WITH(td_text("mode", c->as), TD_INTS("axes", 2, 3),
-                                  td_text("coordinate_transformation_mode", corners   ? "align_corners"
-                                                                            : centres ? "half_pixel"
-                                                                                      : "asymmetric"),
-                                  td_text("nearest_mode", corners || centres ? "round_prefer_ceil" : "floor")));
+                                  td_text("coordinate_transformation_mode", places),
+                                  td_text("nearest_mode", corners ? "round_prefer_ceil" : "floor")));
     return td_tf_channels_back(c, y, 2);
 }
 

@@ -1,6 +1,8 @@
 /* Gathers, scatters, segments and searching. */
 #include "engine/import/tensorflow/indexing.h"
 
+#include "engine/ops/support/literal.h"
+
 #include <float.h>
 #include <math.h>
 
@@ -27,22 +29,12 @@ static td_value *rows_for(td_graph *g, td_value *x, td_value *indices) {
 
 /* ---- Gathers and scatters ---- */
 
-td_value *td_tf_from_start(td_graph *g, td_value *indices) {
-    if (!td_dtype_in(td_tf_dtype_of(indices), TD_INDICES)) indices = td_cast(g, indices, TD_INT32);
-    const td_tensor *known = indices && indices->type.data ? td_value_constant(indices) : NULL;
-    for (size_t i = 0; known && i < td_tensor_count(known); i++)
-        if (td_tensor_int(known, i) < 0) known = NULL;
-    if (known) return indices;
-    return td_emit(g, "Require", TD_IN(indices, TD_EMIT(g, "GreaterOrEqual", indices, td_scalar_like(g, indices, 0))),
-                   TD_WITH(td_text("message", "an index is negative")));
-}
-
 td_value *td_tf_gather(td_tf_call *c) {
     td_graph *g = c->graph;
     td_value *x = c->in[0], *indices = td_tf_from_start(g, c->in[1]);
     if (td_slice_ends_with(c->node->op, "Nd")) return TD_EMIT(g, "GatherND", x, indices);
     int64_t axis = c->in[2] ? td_tf_constant_int(c, 2, "axis") : 0, shared = td_tf_int(c, "batch_dims", 0);
-    if (!shared) return td_emit(g, "Gather", TD_IN(x, indices), TD_WITH(td_int("axis", axis)));
+    if (!shared) return td_tf_take(g, x, axis, indices);
     if (shared < 0) shared += td_tf_rank(c, indices);
     if (axis < 0) axis += td_tf_rank(c, x);
     axis = axis ? axis : shared;
@@ -58,7 +50,8 @@ td_value *td_tf_gather(td_tf_call *c) {
 }
 
 td_value *td_tf_scatter(td_graph *g, td_value *x, td_value *indices, td_value *updates, const char *reduction) {
-    if (strcmp(reduction, "sub") == 0) return td_tf_scatter(g, x, indices, TD_EMIT(g, "Neg", updates), "add");
+    if (strcmp(reduction, "sub") == 0)
+        return td_tf_scatter(g, x, indices, td_sub(g, td_scalar_like(g, updates, 0), updates), "add");
     return td_emit(g, "ScatterND", TD_IN(x, td_tf_from_start(g, indices), updates),
                    TD_WITH(td_text("reduction", reduction)));
 }
@@ -79,12 +72,14 @@ static td_value *scatter_into_zeros(td_tf_call *c) {
 static td_value *invert_permutation(td_tf_call *c) {
     td_graph *g = c->graph;
     td_value *positions = td_cast(g, td_count_to(g, TD_EMIT(g, "Size", c->in[0])), c->in[0]->type.dtype);
-    return TD_EMIT(g, "ScatterElements", positions, c->in[0], positions);
+    return TD_EMIT(g, "ScatterElements", positions, td_tf_from_start(g, c->in[0]), positions);
 }
 
 static td_value *partition(td_tf_call *c) {
     td_graph *g = c->graph;
-    td_value *rows = rows_for(g, c->in[0], c->in[1]), *parts = td_tf_flat(g, c->in[1]);
+    td_value *rows = rows_for(g, c->in[0], c->in[1]), *parts = td_tf_from_start(g, td_tf_flat(g, c->in[1]));
+    parts = td_tf_require(g, parts, TD_EMIT(g, "Less", parts, td_scalar_like(g, parts, (double)c->output_count)),
+                          "an index is past the last partition");
     for (size_t i = 0; i < c->output_count; i++)
         c->out[i] = td_tf_compress(g, rows, TD_EMIT(g, "Equal", parts, td_scalar_like(g, parts, (double)i)));
     return c->out[0];
@@ -105,14 +100,15 @@ static td_value *stitch(td_tf_call *c) {
 
 /* ---- Segments ---- */
 
-static td_value *neutral_of(td_graph *g, td_dtype dtype, const char *reduction) {
+static td_value *neutral_of(td_graph *g, td_dtype dtype, const char *reduction, bool finite) {
     bool lowest = strcmp(reduction, "max") == 0;
     if (!lowest && strcmp(reduction, "min") != 0) return td_scalar(g, dtype, strcmp(reduction, "mul") == 0);
     if (td_dtype_in(dtype, TD_INTEGERS)) {
         uint64_t top = UINT64_MAX >> (64 - 8 * td_dtype_size(dtype) + td_dtype_in(dtype, TD_SIGNED));
         return td_cast(g, td_int_scalar(g, (int64_t)(lowest ? ~top : top)), dtype);
     }
-    double top = dtype == TD_FLOAT64   ? DBL_MAX
+    double top = !finite               ? INFINITY
+                 : dtype == TD_FLOAT64 ? DBL_MAX
                  : dtype == TD_FLOAT32 ? FLT_MAX
                  : dtype == TD_FLOAT16 ? 65504
                                        : 0x1.FEp127;
@@ -120,11 +116,16 @@ static td_value *neutral_of(td_graph *g, td_dtype dtype, const char *reduction) 
 }
 
 /* Rows with a negative id go to an extra first segment. */
-td_value *td_tf_segments(td_graph *g, td_value *x, td_value *ids, td_value *count, const char *reduction) {
+static td_value *reduce_segments(td_graph *g, td_value *x, td_value *ids, td_value *count, const char *reduction,
+                                 bool finite) {
     td_value *sizes = TD_TF_JOIN(g, td_offset(g, td_tf_vector(g, count), 1), sizes_past(g, x, ids));
     td_value *shifted = td_offset(g, TD_EMIT(g, "Max", td_cast(g, ids, TD_INT64), td_int_scalar(g, -1)), 1);
-    td_value *start = td_tf_fill(g, sizes, neutral_of(g, td_tf_dtype_of(x), reduction));
+    td_value *start = td_tf_fill(g, sizes, neutral_of(g, td_tf_dtype_of(x), reduction, finite));
     return td_part(g, scatter_rows(g, start, shifted, x, reduction), 0, 1, INT64_MAX);
+}
+
+td_value *td_tf_segments(td_graph *g, td_value *x, td_value *ids, td_value *count, const char *reduction) {
+    return reduce_segments(g, x, ids, count, reduction, true);
 }
 
 static td_value *unsorted_segments(td_tf_call *c) {
@@ -134,8 +135,9 @@ static td_value *unsorted_segments(td_tf_call *c) {
 /* An empty segment is 0, or 1 for a product. */
 static td_value *reduce_sorted(td_graph *g, td_value *x, td_value *ids, td_value *count, const char *kind) {
     bool mean = strcmp(kind, "mean") == 0, root = strcmp(kind, "root") == 0;
+    ids = td_tf_from_start(g, ids);
     count = count ? count : td_tf_extent(g, ids);
-    td_value *y = td_tf_segments(g, x, ids, count, mean || root ? "add" : kind);
+    td_value *y = reduce_segments(g, x, ids, count, mean || root ? "add" : kind, false);
     if (strcmp(kind, "add") == 0 || strcmp(kind, "mul") == 0) return y;
     td_value *sizes = td_tf_segments(g, td_expand_like(g, td_scalar_like(g, x, 1), ids), ids, count, "add");
     td_value *ones = td_filled_like(g, td_tf_sizes_from(g, x, 1), 1);
@@ -177,19 +179,23 @@ static td_value *unique(td_tf_call *c) {
     return found[0];
 }
 
-/* How many elements along the last axis of `list` compare so with each of `x`. */
-static td_value *count_matches(td_graph *g, const char *comparison, td_value *list, td_value *x, td_dtype dtype) {
-    td_value *matches = TD_EMIT(g, comparison, td_tf_unsqueeze(g, list, -2), td_tf_unsqueeze(g, x, -1));
-    return td_reduce_over(g, "ReduceSum", td_cast(g, matches, dtype), TD_AXES(-1), false);
-}
-
 static td_value *search_sorted(td_tf_call *c) {
-    return count_matches(c->graph, c->as, c->in[0], c->in[1], td_tf_dtype(c, "out_type", TD_INT32));
+    return td_cast(c->graph, td_tf_direct(c), td_tf_dtype(c, "out_type", TD_INT32));
 }
 
+static td_value *bucketize(td_tf_call *c) {
+    td_graph *g = c->graph;
+    td_value *boundaries = td_cast(g, td_float_vector(g, TD_FLOAT32, td_tf_floats(c, "boundaries")), TD_FLOAT64);
+    return td_cast(g, TD_EMIT(g, "UpperBound", boundaries, td_cast(g, c->in[0], TD_FLOAT64)), TD_INT32);
+}
+
+/* With the second list put before the first, an element is kept if it first occurs past the second. */
 static td_value *list_difference(td_tf_call *c) {
     td_graph *g = c->graph;
-    td_value *kept = TD_EMIT(g, "Equal", count_matches(g, "Equal", c->in[1], c->in[0], TD_INT64), td_int_scalar(g, 0));
+    td_value *found[3], *size = TD_EMIT(g, "Shape", c->in[1]);
+    td_emit_many(g, "Unique", TD_IN(TD_TF_JOIN(g, c->in[1], c->in[0])), TD_NO_ATTRS, 3, found);
+    td_value *own = TD_EMIT(g, "Slice", found[2], size, TD_INT_VECTOR(g, INT64_MAX));
+    td_value *kept = TD_EMIT(g, "GreaterOrEqual", TD_EMIT(g, "Gather", found[1], own), size);
     c->out[1] = td_cast(g, td_tf_squeeze(g, TD_EMIT(g, "NonZero", kept), 0), td_tf_dtype(c, "out_idx", TD_INT32));
     return td_tf_compress(g, c->in[0], kept);
 }
@@ -220,12 +226,11 @@ static td_value *in_top(td_tf_call *c) {
     td_value *within =
         TD_EMIT(g, "Max", TD_EMIT(g, "Min", targets, td_offset(g, td_size_along(g, x, 1), -1)), td_int_scalar(g, 0));
     td_value *own = td_emit(g, "GatherElements", TD_IN(x, within), TD_WITH(td_int("axis", 1)));
-    td_value *finite = TD_EMIT(g, "Less", TD_EMIT(g, "Abs", x), td_scalar_like(g, x, INFINITY));
     td_value *valid = TD_EMIT(g, "And", TD_EMIT(g, "Equal", within, targets),
-                              td_reduce_over(g, "ReduceMin", finite, TD_AXES(1), true));
-    return td_tf_squeeze(
-        g, TD_EMIT(g, "And", valid, TD_EMIT(g, "Less", count_matches(g, "Greater", x, own, TD_INT64), count_in(c, 2))),
-        1);
+                              td_reduce_over(g, "ReduceMin", td_tf_is_finite(g, x), TD_AXES(1), true));
+    td_value *above =
+        td_reduce_over(g, "ReduceSum", td_cast(g, TD_EMIT(g, "Greater", x, own), TD_INT64), TD_AXES(1), true);
+    return td_tf_squeeze(g, TD_EMIT(g, "And", valid, TD_EMIT(g, "Less", above, count_in(c, 2))), 1);
 }
 
 const td_tf_op td_tf_indexing[] = {
@@ -246,7 +251,8 @@ const td_tf_op td_tf_indexing[] = {
     {"Where", 1, where},
     {"Unique", 1, unique, 0, "y idx"},
     {"UniqueWithCounts", 1, unique, 0, "y idx count"},
-    {"LowerBound=Less UpperBound=LessOrEqual", 2, search_sorted},
+    {"LowerBound UpperBound", 2, search_sorted},
+    {"Bucketize", 1, bucketize},
     {"ListDiff", 2, list_difference, 0, "out idx"},
     {"TopK TopKV2", 1, top, 0, "values indices"},
     {"NthElement", 2, nth_element},

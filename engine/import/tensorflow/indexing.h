@@ -1,4 +1,6 @@
-/* What the converters of dense indexing ops lend to those of sparse and ragged ones. Failure: as in convert.h. */
+/* What the converters of dense indexing ops lend to those that make sparse and ragged tensors.
+ *
+ * Failure: as in convert.h. */
 #pragma once
 
 #include "engine/import/tensorflow/convert.h"
@@ -8,8 +10,6 @@ static inline td_value *td_tf_sizes_from(td_graph *g, td_value *x, int64_t first
 }
 static inline td_value *td_tf_flat(td_graph *g, td_value *x) { return td_tf_reshape(g, x, TD_INT_VECTOR(g, -1)); }
 
-/* The same indices, checked: ONNX counts a negative one from the end, where TensorFlow refuses it. */
-td_value *td_tf_from_start(td_graph *g, td_value *indices);
 /* One more than the largest index, and 0 if there are none. */
 td_value *td_tf_extent(td_graph *g, td_value *indices);
 td_value *td_tf_compress(td_graph *g, td_value *rows, td_value *kept);

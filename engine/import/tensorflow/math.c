@@ -1,8 +1,5 @@
 /* Elementwise maths, reductions, products and random numbers. */
 #include "engine/import/tensorflow/convert.h"
-#include "engine/ops/support/literal.h"
-
-#include <math.h>
 
 /* ---- Elementwise ---- */
 
@@ -72,9 +69,7 @@ static td_value *x_times(td_tf_call *c) {
 
 static td_value *not_equal(td_tf_call *c) { return td_tf_not_equal(c->graph, c->in[0], c->in[1]); }
 
-static td_value *is_finite(td_tf_call *c) {
-    return TD_EMIT(c->graph, "Less", TD_EMIT(c->graph, "Abs", c->in[0]), td_scalar_like(c->graph, c->in[0], INFINITY));
-}
+static td_value *is_finite(td_tf_call *c) { return td_tf_is_finite(c->graph, c->in[0]); }
 
 static td_value *approximately_equal(td_tf_call *c) {
     td_graph *g = c->graph;
@@ -111,14 +106,6 @@ static td_value *select_rows(td_tf_call *c) {
                           : td_sub(g, TD_EMIT(g, "Shape", TD_EMIT(g, "Shape", c->in[1])), TD_EMIT(g, "Shape", sizes));
     td_value *condition = td_tf_reshape(g, c->in[0], TD_TF_JOIN(g, sizes, td_tf_fill(g, ranks, td_int_scalar(g, 1))));
     return TD_EMIT(g, "Where", condition, c->in[1], c->in[2]);
-}
-
-static td_value *bucketize(td_tf_call *c) {
-    td_graph *g = c->graph;
-    td_value *boundaries = td_cast(g, td_float_vector(g, TD_FLOAT32, td_tf_floats(c, "boundaries")), TD_FLOAT64);
-    td_value *x = td_tf_unsqueeze(g, td_cast(g, c->in[0], TD_FLOAT64), -1);
-    td_value *passed = td_cast(g, TD_EMIT(g, "Not", TD_EMIT(g, "Less", x, boundaries)), TD_INT32);
-    return td_reduce_over(g, "ReduceSum", passed, TD_AXES(-1), false);
 }
 
 /* ---- Reductions ---- */
@@ -185,8 +172,7 @@ static td_value *cross(td_tf_call *c) {
     td_graph *g = c->graph;
     td_value *terms[2], *turns[] = {TD_INT_VECTOR(g, 1, 2, 0), TD_INT_VECTOR(g, 2, 0, 1)};
     for (int i = 0; i < 2; i++)
-        terms[i] = td_mul(g, td_emit(g, "Gather", TD_IN(c->in[0], turns[i]), TD_WITH(td_int("axis", -1))),
-                          td_emit(g, "Gather", TD_IN(c->in[1], turns[!i]), TD_WITH(td_int("axis", -1))));
+        terms[i] = td_mul(g, td_tf_take(g, c->in[0], -1, turns[i]), td_tf_take(g, c->in[1], -1, turns[!i]));
     return td_sub(g, terms[0], terms[1]);
 }
 
@@ -247,7 +233,6 @@ const td_tf_op td_tf_math[] = {
     {"ApproximateEqual", 2, approximately_equal},
     {"ClipByValue", 3, clip},
     {"LeftShift=LEFT RightShift=RIGHT", 2, shift},
-    {"Bucketize", 1, bucketize},
     {"Sum=ReduceSum Mean=ReduceMean Prod=ReduceProd Max=ReduceMax Min=ReduceMin All=ReduceMin Any=ReduceMax "
      "EuclideanNorm=ReduceL2",
      2, reduce},

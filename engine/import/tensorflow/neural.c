@@ -81,7 +81,8 @@ static td_value *cross_entropy(td_tf_call *c) {
 
 static td_value *sparse_cross_entropy(td_tf_call *c) {
     td_graph *g = c->graph;
-    td_value *labels = td_tf_unsqueeze(g, td_cast(g, c->in[1], TD_INT64), 1);
+    td_value *labels =
+        td_tf_unsqueeze(g, td_tf_not_negative(g, td_cast(g, c->in[1], TD_INT64), "a label is negative"), 1);
     td_value *marks = TD_EMIT(g, "Equal", labels, td_count_to(g, td_size_along(g, c->in[0], 1)));
     c->out[1] = td_sub(g, TD_EMIT(g, "Softmax", c->in[0]), td_cast(g, marks, c->in[0]->type.dtype));
     td_value *own =

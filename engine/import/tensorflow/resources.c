@@ -105,13 +105,19 @@ td_tf_resource *td_tf_resource_named(td_tf_file *file, const td_tf_node *node, t
     return resource && td_map_put(&file->resources, name, resource) ? resource : NULL;
 }
 
+td_tf_resource *td_tf_declare(const td_tf_call *c, td_tf_resource_kind kind) {
+    td_tf_resource *resource = td_tf_resource_named(c->builder->file, c->node, kind);
+    if (!resource)
+        td_graph_fail_memory(c->graph);
+    else if (resource->kind != kind)
+        td_graph_fail(c->graph, TD_INVALID, "'%.*s' names something else too", TD_SLICE_ARGS(resource->name));
+    return td_graph_ok(c->graph, NULL) ? resource : NULL;
+}
+
 static td_value *declare_variable(td_tf_call *c) {
     bool is_resource = td_slice_is(c->node->op, "VarHandleOp");
-    td_tf_resource_kind kind = is_resource ? TD_TF_VARIABLE : TD_TF_REFERENCE;
-    td_tf_resource *resource = td_tf_resource_named(c->builder->file, c->node, kind);
-    if (!resource) return td_graph_fail_memory(c->graph);
-    if (resource->kind != kind)
-        return td_graph_fail(c->graph, TD_INVALID, "'%.*s' names something else too", TD_SLICE_ARGS(resource->name));
+    td_tf_resource *resource = td_tf_declare(c, is_resource ? TD_TF_VARIABLE : TD_TF_REFERENCE);
+    if (!resource) return NULL;
     resource->type =
         (td_tensor){td_tf_dtype(c, "dtype", TD_NO_DTYPE), is_resource ? td_tf_shape(c, "shape") : declared_shape(c)};
     return td_tf_handle(c, resource);

@@ -6,7 +6,7 @@ enum { INPUT, BEGIN, END, STRIDES, LONGEST_SPEC = 2 * TD_MAX_RANK };
 /* A size of -1 runs to the end. */
 static td_value *slice(td_tf_call *c) {
     td_graph *g = c->graph;
-    td_value *begin = td_tf_vector(g, c->in[1]), *sizes = td_tf_vector(g, c->in[2]);
+    td_value *begin = td_tf_from_start(g, td_tf_vector(g, c->in[1])), *sizes = td_tf_vector(g, c->in[2]);
     td_value *to_end = TD_EMIT(g, "Less", sizes, td_int_scalar(g, 0));
     return TD_EMIT(g, "Slice", c->in[0], begin,
                    TD_EMIT(g, "Where", to_end, td_int_scalar(g, INT64_MAX), td_add(g, begin, sizes)));
@@ -81,7 +81,7 @@ static td_value *strided_slice(td_tf_call *c) {
     /* Working outwards from the ellipsis leaves the numbers of the axes that are still to go as they are. */
     for (int step = 0; step < count; step++) {
         int i = step < ellipsis ? ellipsis - 1 - step : step;
-        if (m.shrink >> i & 1) y = td_emit(g, "Gather", TD_IN(y, bound(c, BEGIN, i)), TD_WITH(td_int("axis", from[i])));
+        if (m.shrink >> i & 1) y = td_tf_take(g, y, from[i], bound(c, BEGIN, i));
     }
     return added_count ? TD_EMIT(g, "Unsqueeze", y, td_int_vector(g, added, added_count)) : y;
 }

@@ -1,5 +1,5 @@
 /* Strings, and the parsing of tf.Example. */
-#include "engine/import/tensorflow/convert.h"
+#include "engine/import/tensorflow/indexing.h"
 #include "engine/import/tensorflow/tensor.h"
 #include "engine/ops/support/literal.h"
 
@@ -34,8 +34,14 @@ static td_value *length(td_tf_call *c) {
                    TD_INT32);
 }
 
+/* A Cast would cut a fraction off, and wrap what does not fit. */
 static td_value *to_number(td_tf_call *c) {
-    return td_cast(c->graph, c->in[0], td_tf_dtype(c, "out_type", TD_FLOAT32));
+    td_graph *g = c->graph;
+    td_dtype dtype = td_tf_dtype(c, "out_type", TD_FLOAT32);
+    td_value *y = td_cast(g, c->in[0], dtype);
+    if (!td_dtype_in(dtype, TD_INTEGERS)) return y;
+    return td_tf_require(g, y, TD_EMIT(g, "Equal", td_cast(g, y, TD_FLOAT64), td_cast(g, c->in[0], TD_FLOAT64)),
+                         "a string is not a whole number that out_type can hold");
 }
 
 static td_value *to_string(td_tf_call *c) {
@@ -144,6 +150,13 @@ static td_value *unify_delimiters(td_tf_call *c, td_value *x, td_slice *delimite
     return x;
 }
 
+/* Once it has made `most` splits at white space, TensorFlow gives the rest as a piece even if that is empty. */
+static void add_empty_rest(td_graph *g, td_value *padded[2], int64_t most) {
+    padded[1] = td_add(g, padded[1], td_cast(g, TD_EMIT(g, "Equal", padded[1], td_int_scalar(g, most)), TD_INT64));
+    td_value *more = td_sub(g, td_tf_extent(g, td_offset(g, padded[1], -1)), td_size_along(g, padded[0], 1));
+    padded[0] = TD_EMIT(g, "Pad", padded[0], TD_TF_JOIN(g, TD_INT_VECTOR(g, 0, 0, 0), more));
+}
+
 /* ONNX's split pads its rows, and TensorFlow's gives a sparse tensor. */
 static td_value *split(td_tf_call *c) {
     td_graph *g = c->graph;
@@ -152,9 +165,11 @@ static td_value *split(td_tf_call *c) {
     td_value *x = td_tf_reshape(g, c->in[0], TD_INT_VECTOR(g, -1)), *padded[2], *none = td_tf_zero(g, TD_STRING);
     if (first_version && !delimiter.size) return td_tf_refuse(c, "splitting into bytes");
     if (first_version && delimiter.size > 1) x = unify_delimiters(c, x, &delimiter);
-    td_emit_many(g, "StringSplit", TD_IN(x),
-                 TD_WITH(text_attr("delimiter", delimiter), td_int("maxsplit", td_tf_int(c, "maxsplit", -1))), 2,
+    int64_t most = td_tf_int(c, "maxsplit", -1);
+    if (most == 0) delimiter = td_slice_of(" "); /* so that the text stays whole, its white space included */
+    td_emit_many(g, "StringSplit", TD_IN(x), TD_WITH(text_attr("delimiter", delimiter), td_int("maxsplit", most)), 2,
                  padded);
+    if (most > 0 && !delimiter.size) add_empty_rest(g, padded, most);
     td_value *kept =
         TD_EMIT(g, "Less", td_count_to(g, td_size_along(g, padded[0], 1)), td_tf_unsqueeze(g, padded[1], 1));
     if (first_version)
@@ -166,7 +181,7 @@ static td_value *split(td_tf_call *c) {
     c->out[2] = TD_EMIT(g, "Shape", padded[0]);
     if (!first_version) return places;
     td_value *counts = td_reduce_over(g, "ReduceSum", td_cast(g, kept, TD_INT64), TD_AXES(1), false);
-    td_value *longest = td_reduce_over(g, "ReduceMax", TD_TF_JOIN(g, counts, TD_INT_VECTOR(g, 0)), TD_AXES(0), true);
+    td_value *longest = td_tf_extent(g, td_offset(g, counts, -1));
     c->out[2] = TD_TF_JOIN(g, TD_EMIT(g, "Shape", x), longest);
     return TD_TF_TRANSPOSE(
         g, TD_EMIT(g, "NonZero", TD_EMIT(g, "Less", td_count_to(g, longest), td_tf_unsqueeze(g, counts, 1))), 1, 0);

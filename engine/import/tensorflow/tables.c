@@ -6,10 +6,8 @@
 enum { WHOLE_LINE = -2, LINE_NUMBER = -1 };
 
 static td_value *declare_table(td_tf_call *c) {
-    td_tf_resource *table = td_tf_resource_named(c->builder->file, c->node, TD_TF_TABLE);
-    if (!table) return td_graph_fail_memory(c->graph);
-    if (table->kind != TD_TF_TABLE)
-        return td_graph_fail(c->graph, TD_INVALID, "'%.*s' names something else too", TD_SLICE_ARGS(table->name));
+    td_tf_resource *table = td_tf_declare(c, TD_TF_TABLE);
+    if (!table) return NULL;
     table->key_dtype = td_tf_dtype(c, "key_dtype", TD_NO_DTYPE);
     table->type.dtype = td_tf_dtype(c, "value_dtype", TD_NO_DTYPE);
     return td_tf_handle(c, table);
@@ -49,10 +47,9 @@ static bool read_cell(td_slice line, int64_t row, int64_t column, char delimiter
     double real;
     for (int64_t i = 0; i <= column; i++)
         if (!td_slice_split(&line, delimiter, &cell)) return false;
-    if (list->dtype == TD_STRING) ((td_slice *)list->data)[row] = cell;
-    if (list->dtype == TD_STRING || column == LINE_NUMBER) {
-        if (list->dtype != TD_STRING) td_element_set_int(list->dtype, list->data, (size_t)row, row);
-        return (list->dtype == TD_STRING) != (column == LINE_NUMBER);
+    if (list->dtype == TD_STRING) {
+        ((td_slice *)list->data)[row] = cell;
+        return true;
     }
     cell = td_slice_trim(cell);
     const char *end = cell.data + cell.size;
@@ -76,10 +73,12 @@ static const td_tensor *read_column(td_tf_call *c, td_slice text, int64_t column
     bool ok = list && td_tensor_zeros(&draft, dtype, &TD_SHAPE(rows), err);
     for (int64_t row = 0; ok && row < rows && td_slice_split(&text, '\n', &line); row++) {
         line.size -= td_slice_ends_with(line, "\r");
-        ok =
-            read_cell(line, row, column, delimiter.size ? delimiter.data[0] : '\t', &draft) ||
-            td_fail(err, TD_INVALID, "line %" PRId64 " has no %s where one is expected", row + 1, td_dtype_name(dtype));
-        if (ok && column == LINE_NUMBER) td_element_set_int(dtype, draft.data, (size_t)row, row + offset);
+        if (column == LINE_NUMBER && dtype != TD_STRING)
+            td_element_set_int(dtype, draft.data, (size_t)row, (int64_t)((uint64_t)row + (uint64_t)offset));
+        else if (column == LINE_NUMBER ||
+                 !read_cell(line, row, column, delimiter.size ? delimiter.data[0] : '\t', &draft))
+            ok = td_fail(err, TD_INVALID, "line %" PRId64 " has no %s where one is expected", row + 1,
+                         td_dtype_name(dtype));
     }
     ok = ok && td_tensor_clone(list, &draft, err);
     td_tensor_release(&draft);
@@ -108,19 +107,14 @@ static td_value *fill_from_file(td_tf_call *c) {
     return NULL;
 }
 
-static td_value *look_up(td_graph *g, td_value *x, const td_tensor *keys, const td_tensor *values,
-                         const td_tensor *fallback) {
-    return td_emit(
-        g, "Lookup", TD_IN(x),
-        TD_WITH(td_tensor_attr("keys", keys), td_tensor_attr("values", values), td_tensor_attr("fallback", fallback)));
-}
-
 static td_value *find(td_tf_call *c) {
     const td_tf_resource *table = table_in(c, true);
     const td_tensor *fallback = td_tf_constant(c, 2, "default value");
     if (!table || !fallback) return NULL;
     if (table->value->shape.rank != 1 || td_tensor_count(fallback) != 1) return td_tf_refuse(c, "a table of vectors");
-    return look_up(c->graph, c->in[1], table->keys, table->value, fallback);
+    return td_emit(c->graph, "Lookup", TD_IN(c->in[1]),
+                   TD_WITH(td_tensor_attr("keys", table->keys), td_tensor_attr("values", table->value),
+                           td_tensor_attr("fallback", fallback)));
 }
 
 static td_value *table_size(td_tf_call *c) {

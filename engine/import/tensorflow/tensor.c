@@ -2,6 +2,7 @@
 
 #include "engine/base/protobuf.h"
 #include "engine/import/tensorflow/tensorflow.h"
+#include "engine/tensor/tensor_bytes.h"
 
 #include <stdlib.h>
 
@@ -82,15 +83,29 @@ void td_tf_settle_bools(td_tensor *tensor) {
     for (size_t i = tensor->dtype == TD_BOOL ? td_tensor_count(tensor) : 0; i-- > 0;) flags[i] = flags[i] != 0;
 }
 
-bool td_tf_tensor_of_bytes(td_slice bytes, td_dtype dtype, const td_shape *shape, td_tensor *tensor, td_error *err) {
-    size_t size;
-    if (!td_checked_bytes(dtype, shape, &size, err)) return false;
-    if (size != bytes.size || dtype == TD_STRING)
-        return td_fail(err, TD_INVALID, "%zu bytes do not make a tensor of %s %s", bytes.size, td_dtype_name(dtype),
-                       TD_SHAPE_TEXT(shape));
-    if (!td_tensor_clone(tensor, &(td_tensor){dtype, *shape, (void *)bytes.data}, err)) return false;
-    td_tf_settle_bools(tensor);
-    return true;
+static bool split_strings(td_slice rest, size_t gap, td_slice *strings, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        uint64_t length;
+        if (!td_proto_take_varint(&rest, &length) || length > UINT32_MAX) return false;
+        strings[i].size = length;
+    }
+    size_t at = gap;
+    for (size_t i = 0; i < count && at <= rest.size; at += strings[i++].size) strings[i].data = rest.data + at;
+    return at == rest.size;
+}
+
+bool td_tf_unpack_strings(td_slice packed, size_t gap, const td_shape *shape, td_tensor *tensor, td_error *err) {
+    size_t bytes;
+    if (!td_checked_bytes(TD_STRING, shape, &bytes, err)) return false;
+    size_t count = td_shape_count(shape);
+    td_slice *strings = calloc(TD_MIN(count, packed.size) + 1, sizeof *strings);
+    if (!strings) return td_fail_memory(err);
+    bool ok =
+        count <= packed.size && split_strings(packed, gap, strings, count)
+            ? td_tensor_clone(tensor, &(td_tensor){TD_STRING, *shape, strings}, err)
+            : td_fail(err, TD_INVALID, "%zu bytes do not make strings of shape %s", packed.size, TD_SHAPE_TEXT(shape));
+    free(strings);
+    return ok;
 }
 
 static td_wire wire_of(td_dtype dtype) {
@@ -127,7 +142,8 @@ bool td_tf_read_tensor(td_slice message, size_t *allowance, td_tensor *tensor, t
         return false;
     if (!td_shape_concrete(&draft.shape))
         return td_fail(err, TD_INVALID, "a constant has the open shape %s", TD_SHAPE_TEXT(&draft.shape));
-    if (content.size) return td_tf_tensor_of_bytes(content, draft.dtype, &draft.shape, tensor, err);
+    if (content.size && draft.dtype == TD_STRING) return td_tf_unpack_strings(content, 0, &draft.shape, tensor, err);
+    if (content.size) return td_tensor_from_bytes(content, draft.dtype, &draft.shape, tensor, err);
 
     if (!td_checked_bytes(draft.dtype, &draft.shape, &bytes, err)) return false;
     /* A repeated string is copied for each element. */

@@ -13,7 +13,7 @@ bool td_tf_read_shape(td_slice message, td_shape *shape, td_error *err);
 /* Makes an owned tensor. A message may leave out a repeated last element: what it adds so is taken off `*allowance`
  * bytes. */
 bool td_tf_read_tensor(td_slice message, size_t *allowance, td_tensor *tensor, td_error *err);
-/* Makes an owned tensor of numbers or bools from their bytes. */
-bool td_tf_tensor_of_bytes(td_slice bytes, td_dtype dtype, const td_shape *shape, td_tensor *tensor, td_error *err);
+/* Makes an owned tensor from exactly `packed`: each string's length as a varint, `gap` other bytes, and the strings. */
+bool td_tf_unpack_strings(td_slice packed, size_t gap, const td_shape *shape, td_tensor *tensor, td_error *err);
 /* Makes every element of a tensor of bools 0 or 1, and leaves any other as it is. */
 void td_tf_settle_bools(td_tensor *tensor);

@@ -1,11 +1,13 @@
 /* A TensorFlow.js graph-model: a GraphDef in Protocol Buffers' JSON form, whose constants lie in shards beside it. The
  * graph is put back into the binary form, so that one parser serves all. */
-#include "engine/base/json_reader.h"
+#include "engine/base/json_keys.h"
 #include "engine/base/protobuf_writer.h"
 #include "engine/base/text.h"
-#include "engine/import/tensorflow/convert.h"
+#include "engine/import/tensorflow/build.h"
 #include "engine/import/tensorflow/tensor.h"
 #include "engine/import/tensorflow/tensorflow.h"
+#include "engine/tensor/tensor_bytes.h"
+#include "engine/tensor/tensor_reader.h"
 
 #include <math.h>
 
@@ -144,12 +146,9 @@ static void put_message(td_json *json, form owner, td_buffer *out) {
 
 /* A bookmark to a member of the object at a bookmark. It has failed, quietly, if there is none. */
 static td_json member(td_json object, const char *name) {
-    td_slice key;
-    if (td_json_peek(&object) == TD_JSON_OBJECT)
-        for (td_json_object(&object); td_json_member(&object, &key); td_json_skip(&object, NULL))
-            if (td_slice_is(key, name)) return object;
+    td_json found = td_json_find_member(&object, name);
     object.failed = true;
-    return object;
+    return found.at ? found : object;
 }
 
 static td_slice text_at(td_json json) {
@@ -160,37 +159,19 @@ static td_slice text_at(td_json json) {
 
 /* ---- The weights ---- */
 
-static bool take_bytes(td_slice *rest, size_t size, td_slice *taken, td_error *err) {
-    if (size > rest->size) return td_fail(err, TD_INVALID, "the shards end before it does");
-    *taken = (td_slice){rest->data, size};
-    *rest = (td_slice){rest->data + size, rest->size - size};
-    return true;
-}
-
-static bool take_numbers(td_slice *rest, td_dtype dtype, const td_shape *shape, td_tensor *tensor, td_error *err) {
+/* A string has its length before it. */
+static bool take_tensor(td_slice *rest, td_dtype dtype, const td_shape *shape, td_tensor *tensor, td_error *err) {
     size_t size;
-    td_slice bytes;
-    return td_checked_bytes(dtype, shape, &size, err) && take_bytes(rest, size, &bytes, err) &&
-           td_tf_tensor_of_bytes(bytes, dtype, shape, tensor, err);
-}
-
-/* Each has its length before it. */
-static bool take_strings(td_slice *rest, const td_shape *shape, td_tensor *tensor, td_error *err) {
-    size_t size;
-    td_slice length;
-    if (!td_checked_bytes(TD_UINT32, shape, &size, err) ||
-        !take_bytes(&(td_slice){rest->data, rest->size}, size, &length, err))
-        return false;
-    td_slice *strings = calloc(td_shape_count(shape) + 1, sizeof *strings);
-    bool ok = strings || td_fail_memory(err);
-    for (size_t i = 0; ok && i < td_shape_count(shape); i++) {
-        uint32_t count;
-        ok = take_bytes(rest, sizeof count, &length, err) && memcpy(&count, length.data, sizeof count) &&
-             take_bytes(rest, count, &strings[i], err);
+    uint32_t length;
+    if (!td_checked_bytes(dtype == TD_STRING ? TD_UINT32 : dtype, shape, &size, err)) return false;
+    for (size_t at = 0; dtype == TD_STRING && at < size && size <= rest->size; at += sizeof length + length) {
+        memcpy(&length, rest->data + at, sizeof length);
+        size += length;
     }
-    ok = ok && td_tensor_clone(tensor, &(td_tensor){TD_STRING, *shape, strings}, err);
-    free(strings);
-    return ok;
+    if (size > rest->size) return td_fail(err, TD_INVALID, "the shards end before it does");
+    td_slice taken = {rest->data, size};
+    *rest = (td_slice){rest->data + size, rest->size - size};
+    return td_tensor_from_bytes(taken, dtype, shape, tensor, err);
 }
 
 static bool take_quantised(td_slice *rest, td_json how, td_dtype dtype, const td_shape *shape, td_tensor *tensor,
@@ -204,7 +185,7 @@ static bool take_quantised(td_slice *rest, td_json how, td_dtype dtype, const td
         return td_fail(err, TD_UNSUPPORTED,
                        "its quantisation is not float16, nor uint8 or uint16 with a scale and min");
     td_tensor codes = {0};
-    bool ok = take_numbers(rest, stored, shape, &codes, err) && td_tensor_new(tensor, dtype, shape, err);
+    bool ok = take_tensor(rest, stored, shape, &codes, err) && td_tensor_new(tensor, dtype, shape, err);
     for (size_t i = 0, count = ok ? td_shape_count(shape) : 0; i < count; i++) {
         double value = td_tensor_double(&codes, i) * scale + least;
         td_element_set_double(dtype, tensor->data, i, dtype == TD_INT32 ? floor(value + 0.5) : value);
@@ -217,17 +198,13 @@ static bool take_weight(td_slice *rest, td_json spec, td_tensor *tensor, td_erro
     td_slice dtype_name = text_at(member(spec, "dtype"));
     td_dtype dtype = td_slice_is(dtype_name, "complex64") ? TD_FLOAT32 : td_dtype_from_name(dtype_name);
     td_json sizes = member(spec, "shape"), quantisation = member(spec, "quantization");
-    td_shape shape = TD_SCALAR;
-    int64_t size;
-    for (td_json_array(&sizes); td_json_item(&sizes) && td_json_int64(&sizes, &size);)
-        if (!td_shape_push(&shape, size, err)) return false;
-    if (sizes.failed || !td_dtype_in(dtype, TD_ELEMENTS))
+    td_shape shape;
+    if (!td_dtype_in(dtype, TD_ELEMENTS) || !td_shape_read(&sizes, &shape))
         return td_fail(err, TD_INVALID, "it needs a dtype and a shape");
     if (td_slice_is(dtype_name, "complex64") && !td_shape_push(&shape, 2, err)) return false;
     if (td_json_peek(&quantisation) == TD_JSON_OBJECT)
         return take_quantised(rest, quantisation, dtype, &shape, tensor, err);
-    return dtype == TD_STRING ? take_strings(rest, &shape, tensor, err)
-                              : take_numbers(rest, dtype, &shape, tensor, err);
+    return take_tensor(rest, dtype, &shape, tensor, err);
 }
 
 /* A group's weights run on from one of its shards to the next. */
@@ -273,6 +250,7 @@ static td_tf_entries read_ports(td_tf_file *file, td_json ports) {
     if (td_json_peek(&ports) != TD_JSON_OBJECT) return (td_tf_entries){0};
     for (td_json_object(&counter); td_json_member(&counter, &key); td_json_skip(&counter, NULL)) count++;
     td_tf_entries entries = {TD_ARENA_NEW(&file->arena, td_tf_entry, count)};
+    file->broken |= !entries.items;
     for (td_json_object(&ports); entries.items && td_json_member(&ports, &key); td_json_skip(&ports, NULL)) {
         td_slice name = text_at(member(ports, "name"));
         entries.items[entries.count++] =

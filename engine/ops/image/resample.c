@@ -31,8 +31,8 @@ size_t td_resample_table_size(const td_resize_attrs *attrs, const td_resampling 
     return axis->output * tap_count(attrs, axis) * (sizeof(size_t) + sizeof(double));
 }
 
-/* Where an output position lies in the input. The arithmetic is float32, in ONNX Runtime's order, since which
- * neighbour is nearest turns on the last bit. */
+/* Where an output position lies in the input. The arithmetic is float32, in the order of ONNX Runtime or
+ * TensorFlow, since which neighbour is nearest turns on the last bit. */
 static float locate(const td_resize_attrs *attrs, const td_resampling *axis, float position) {
     float input = (float)axis->input, output = (float)axis->output, centred = (position + 0.5f) / axis->scale;
     switch (attrs->coordinate_transformation_mode) {
@@ -50,6 +50,12 @@ static float locate(const td_resize_attrs *attrs, const td_resampling *axis, flo
                position * (axis->crop_end - axis->crop_start) * (input - 1) / (output - 1);
     case TD_HALF_PIXEL_FOR_NEAREST:
         return centred;
+    case TD_TF_NEAREST:
+        return position * (input / output);
+    case TD_TF_NEAREST_CENTRES:
+        return (position + 0.5f) * (input / output);
+    case TD_TF_NEAREST_CORNERS:
+        return output > 1 ? position * ((input - 1) / (output - 1)) : 0;
     default:
         return centred - 0.5f;
     }

@@ -14,6 +14,10 @@ typedef enum {
     TD_ASYMMETRIC,
     TD_CROP_AND_RESIZE,
     TD_HALF_PIXEL_FOR_NEAREST,
+    /* Asymmetric, the last above, and aligned corners, with the rounding errors of TensorFlow's arithmetic. */
+    TD_TF_NEAREST,
+    TD_TF_NEAREST_CENTRES,
+    TD_TF_NEAREST_CORNERS,
 } td_resize_coordinates;
 
 /* "Simple" is the rule of opsets up to 10: down when enlarging, and up when shrinking. */

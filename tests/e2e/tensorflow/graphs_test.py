@@ -213,6 +213,37 @@ def test_an_index_outside_a_table_is_an_error(daemon, index):
         daemon.run("g", {"i": index})
 
 
+@pytest.mark.parametrize(
+    ("step", "value", "message"),
+    [
+        (node("y", "Slice", "row", "i", "ones"), [-2], "an index is negative"),
+        (node("y", "Pad", "row", "i"), [[0, -1]], "a padding is negative"),
+        (node("y", "InvertPermutation", "i"), [0, -1], "an index is negative"),
+        (node("y", "SegmentSum", "row", "i"), [-1, 0], "an index is negative"),
+        (node("y", "DynamicPartition", "row", "i", num_partitions=2), [0, 2], "past the last partition"),
+        (node("y", "SparseSoftmaxCrossEntropyWithLogits", "rows", "i"), [-1], "a label is negative"),
+    ],
+    ids=["slice", "pad", "permutation", "segment", "partition", "label"],
+)
+def test_an_integer_that_tensorflow_refuses_is_refused(daemon, step, value, message):
+    fixed = [
+        constant("row", [5, 6], np.float32),
+        constant("rows", [[5, 6]], np.float32),
+        constant("ones", [1], np.int32),
+    ]
+    daemon.upload("g", graph([*fixed, placeholder("i", np.int32, np.shape(value)), step]))
+    with pytest.raises(ServerError, match=f"400 node 'y' .*{message}"):
+        daemon.run("g", {"i": value}, ["y"])
+
+
+def test_text_becomes_an_integer_only_if_it_is_one(daemon):
+    daemon.upload("g", graph([placeholder("x", object, []), node("y", "StringToNumber", "x", out_type=np.int32)]))
+    assert daemon.run("g", {"x": " -2147483648"}) == {"y": -(2**31)}
+    for text in ("2147483648", "1.5", "nan"):
+        with pytest.raises(ServerError, match=r"400 node 'y' .*not a whole number"):
+            daemon.run("g", {"x": text})
+
+
 def test_a_placeholder_with_a_default_is_optional_and_may_change_shape(daemon):
     nodes = [constant("c", [1, 2], np.int32), node("x", "PlaceholderWithDefault", "c", shape=Shape([-1]))]
     daemon.upload("g", graph([*nodes, node("size", "Shape", "x"), ONE, node("y", "Fill", "size", "one")]))
@@ -250,6 +281,25 @@ def test_saving_and_training_ops_do_not_block_a_load(daemon):
     ]
     daemon.upload("g", graph(nodes))
     assert daemon.run("g", {"x": 3}) == {"y": -3}
+
+
+def test_only_the_scopes_of_tf_gradients_are_left_out(daemon):
+    names = ["gradients_norm", "image/gradients", "gradients_x/y", "Adam/gradients_1/y"]
+    daemon.upload("g", graph([placeholder("x", np.int32, []), *(node(name, "Neg", "x") for name in names)]))
+    assert list(daemon.run("g", {"x": 3})) == names[:3]
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [
+        (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
+        (b'node {\n  name: "x"', "as_text=False"),
+        (b"\2" + bytes(7) + b"{}", "safetensors"),
+    ],
+)
+def test_a_format_that_is_not_served_is_named(daemon, start, message):
+    with pytest.raises(ServerError, match=f"400 .*{message}"):
+        daemon.upload("g", start)
 
 
 def doubling(level):

@@ -182,6 +182,25 @@ CASES = {
         ],
         MATRIX,
     ),
+    "searching long lists": (
+        lambda tf, x, y: [
+            tf.searchsorted(tf.sort(x), y, "left"),
+            tf.searchsorted(tf.sort(tf.reshape(x, [4, -1])), tf.reshape(y, [4, -1]), "right"),
+            tf.raw_ops.ListDiff(x=x, y=y),
+            tf.raw_ops.ListDiff(x=x[:9], y=y[:0]),
+        ],
+        *np.random.default_rng(1).integers(-99999, 99999, (2, 100000)),
+    ),
+    "searching for what is not finite": (
+        lambda tf, x: [tf.searchsorted([-1.0, 0.0, 0.0, 2.0], x, side) for side in ("left", "right")],
+        np.float32([np.nan, np.inf, -np.inf, -0.0]),
+    ),
+    "ranges of floats": (lambda tf, x: [tf.range(0.0, x, 0.2), tf.range(x, -x, -0.1)], np.float32(0.6)),
+    "infinite segments": (
+        lambda tf, x: [tf.math.segment_max(x, [0, 2]), tf.math.segment_min(x, [0, 2])],
+        np.float32([-np.inf, np.inf]),
+    ),
+    "unsigned subtraction": (lambda tf, x: tf.tensor_scatter_nd_sub(x, [[0]], x[1:]), np.uint8([9, 5])),
     "counting": (
         lambda tf, x: [tf.math.bincount(x, axis=-1), tf.math.bincount(x, maxlength=3, binary_output=True)],
         np.int32([[0, 3, 3], [1, 1, 0]]),
@@ -246,6 +265,14 @@ CASES = {
             for flags in [(False, None, False), (True, None, False), (False, None, True)]
         ],
         IMAGE,
+    ),
+    "nearest pixels": (
+        lambda tf, x: [
+            tf.compat.v1.image.resize_nearest_neighbor(x, [size, size], *flags)
+            for size in (1, 2, 4, 7, 11, 23, 46)
+            for flags in [(False, None, False), (True, None, False), (False, None, True)]
+        ],
+        np.arange(14 * 26, dtype=np.int32).reshape(1, 14, 26, 1),
     ),
     "batch norm": (
         lambda tf, x: [
@@ -325,7 +352,7 @@ CASES = {
         lambda tf, x: [
             tf.strings.split(x).to_tensor(),
             tf.strings.split(x, ",").to_tensor("-"),
-            tf.strings.split(x, maxsplit=1).to_tensor(),
+            [parts(tf.compat.v1.strings.split(x, maxsplit=most)) for most in (0, 1, 3)],
             parts(tf.compat.v1.string_split(x, ",; ")),
             parts(tf.compat.v1.string_split(x, ",", skip_empty=False)),
         ],
@@ -414,6 +441,19 @@ def test_ops_match_tensorflow(daemon, name):
     theirs.session.run("fill_tables")
     daemon.upload("ops", graph.as_graph_def())
     oracle.assert_outputs_close(daemon.infer("ops", feeds, fetches), theirs.run(feeds, fetches))
+
+
+def test_a_constant_may_pack_its_strings(daemon):
+    from tests.support.tf_reference import Reference, tf
+
+    with tf.Graph().as_default() as graph:
+        tf.constant(["", "", ""], name="y")
+    packed = graph.as_graph_def()
+    tensor = packed.node[0].attr["value"].tensor
+    del tensor.string_val[:]
+    tensor.tensor_content = b"\x01\x00\xc8\x01a" + "é".encode() * 100
+    daemon.upload("packed", packed)
+    oracle.assert_outputs_close(daemon.infer("packed", {}, ["y"]), Reference(packed).run({}, ["y"]))
 
 
 def test_a_tf1_saved_model_with_partitions_a_vocabulary_and_a_string_variable(tmp_path, serve):

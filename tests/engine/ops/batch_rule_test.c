@@ -9,6 +9,8 @@ static const char *const cases[] = {
 #include "tests/engine/ops/gradient_cases.def"
     "ArgMax{axis=1}(<2,3,4>)",
     "CumProd(<2,3>, 0)",
+    "LowerBound(<2,3>, <2,4>)",
+    "UpperBound(<3>, <2,3>)",
     "Not(IsNaN(Sqrt(<2,3>)))",
     "Expand(<1,3>, Shape(<2,3>))",
     "Add(Tile([[0.5],[1.5]], Shape(<2,3>)), ReduceSum(Tile($0, [2,1]), [1]))",
