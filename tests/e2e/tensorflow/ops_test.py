@@ -74,6 +74,7 @@ CASES = {
         lambda tf, x: [x[1], x[:, -1], x[..., ::-2], x[None, 1:, ..., None, 2], x[2:0:-1, -9::-1], x[-1, ..., 1, -2]],
         CUBE,
     ),
+    "backwards to the largest integer": (lambda tf, x: x[: 2**31 - 1 : -1], MATRIX),
     "fed slices": (
         lambda tf, x, i: [x[i], x[i:, :-i], x[..., i, None], tf.slice(x, [0, i, 1], [-1, 2, i])],
         CUBE,
