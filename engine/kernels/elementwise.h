@@ -1,5 +1,5 @@
-/* Elementwise float32 arithmetic. Strides count elements. Unless a kernel says otherwise, its
- * result may be one of its operands. */
+/* Elementwise arithmetic, on float32 unless said otherwise. Strides count elements. A result may be one of its
+ * operands. */
 #pragma once
 
 #include <stdbool.h>
@@ -30,6 +30,10 @@ typedef enum {
     TD_UNARY_ASINH,
     TD_UNARY_ACOSH,
     TD_UNARY_ATANH,
+    TD_UNARY_LOG1P,
+    TD_UNARY_EXPM1,
+    TD_UNARY_ERFC,
+    TD_UNARY_LGAMMA,
 } td_unary_kind;
 
 typedef enum {
@@ -47,8 +51,9 @@ typedef enum {
     TD_BINARY_LESS_OR_EQUAL,
     TD_BINARY_GREATER,
     TD_BINARY_GREATER_OR_EQUAL,
-    /* These have no kernel. */
+    /* Only td_binary_loops has these. */
     TD_BINARY_POW,
+    TD_BINARY_ATAN2,
     TD_BINARY_MOD,  /* with the divisor's sign */
     TD_BINARY_FMOD, /* with the dividend's */
     TD_BINARY_AND,
@@ -62,21 +67,30 @@ static inline bool td_unary_has_kernel(td_unary_kind kind) { return kind < TD_UN
 static inline bool td_binary_has_kernel(td_binary_kind kind) { return kind < TD_BINARY_POW; }
 static inline bool td_binary_compares(td_binary_kind kind) { return kind >= TD_BINARY_EQUAL && kind < TD_BINARY_POW; }
 
-/* Rows of adjacent floats, or of one float each that stands for its whole row. */
+/* Rows of adjacent elements, or of one element each that stands for its whole row. */
 typedef struct {
-    const float *data;
+    const void *data;
     ptrdiff_t row_stride;
     bool repeats;
 } td_row_operand;
 
 typedef struct {
     size_t rows, columns;
-    void *y; /* floats, or for a comparison bytes of 0 and 1 */
+    void *y; /* of the operands' type, or for a comparison bytes of 0 and 1 */
     ptrdiff_t y_stride;
     td_row_operand a, b;
 } td_binary_rows;
 
+/* False for an integer division by zero. Integers wrap. */
+typedef bool td_binary_loop(td_binary_kind kind, const td_binary_rows *rows);
+
+typedef struct {
+    td_binary_loop *float32; /* only for what `binary` below lacks */
+    td_binary_loop *float64, *int8, *int16, *int32, *int64, *uint8, *uint16, *uint32, *uint64;
+} td_binary_loops;
+
 typedef struct td_elementwise_kernels {
+    const td_binary_loops *loops;
     void (*unary)(td_unary_kind kind, float *y, const float *x, size_t count);
     void (*binary)(td_binary_kind kind, const td_binary_rows *rows);
     /* y = condition ? a : b along one row. It only moves bits, so it serves any elements of four bytes. */

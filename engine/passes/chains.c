@@ -18,12 +18,12 @@ typedef struct {
 } inputs;
 
 static bool describe(const td_node *node, td_chain_step *step) {
-    const unsigned stored = TD_BIT(TD_FLOAT32) | TD_HALF_FLOATS | TD_BIT(TD_BOOL) | TD_BIT(TD_INT8) | TD_BIT(TD_UINT8);
     if (node->after_count || node->out->invariant || !td_elementwise_of(node, &step->function, &step->operand_count))
         return false;
     const td_elementwise *f = &step->function;
-    if (f->form == TD_FORM_CAST) return td_dtype_in(f->dtype, stored) && td_dtype_in(f->result, stored);
-    return f->dtype == TD_FLOAT32 || f->dtype == TD_BOOL; /* on these nothing can fail */
+    bool divides = f->form == TD_FORM_BINARY && (f->kind == TD_BINARY_DIV || f->kind == TD_BINARY_POW ||
+                                                 f->kind == TD_BINARY_MOD || f->kind == TD_BINARY_FMOD);
+    return f->dtype != TD_STRING && !(divides && td_dtype_in(f->dtype, TD_INTEGERS)); /* which can fail */
 }
 
 static int find_result(const group *g, const td_value *value) {

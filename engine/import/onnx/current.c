@@ -1,5 +1,6 @@
 /* The newest form of each op in ONNX's own domain. Nearly all are the IR's ops as they stand. */
 #include "engine/import/onnx/convert.h"
+#include "engine/ops/support/build.h"
 #include "engine/ops/support/literal.h"
 
 #include <float.h>
@@ -53,6 +54,30 @@ static void convert_cast_like(td_onnx_call *call) {
     cast_to(call, call->in[1]->type.dtype);
 }
 
+static bool may_be_negative(td_value *list) {
+    const td_tensor *known = td_value_constant(list);
+    for (size_t i = 0; known && i < td_tensor_count(known); i++)
+        if (td_tensor_int(known, i) < 0) return true;
+    return !known;
+}
+
+/* ONNX Runtime takes the largest int32 or int64 for "to the end" backwards too, and models rely on that. */
+static void convert_slice(td_onnx_call *call) {
+    enum { ENDS = 2, STEPS = 4 };
+    td_graph *graph = call->graph;
+    td_value *ends = call->in[ENDS], *steps = call->in[STEPS];
+    bool indices = steps && td_dtype_in(steps->type.dtype, TD_INDICES) && td_dtype_in(ends->type.dtype, TD_INDICES);
+    if (indices && may_be_negative(steps)) {
+        ends = td_cast(graph, ends, TD_INT64);
+        td_value *far = TD_EMIT(graph, "Or", TD_EMIT(graph, "Equal", ends, td_int_scalar(graph, INT32_MAX)),
+                                TD_EMIT(graph, "Equal", ends, td_int_scalar(graph, INT64_MAX)));
+        td_value *backwards = TD_EMIT(graph, "Less", steps, td_scalar_like(graph, steps, 0));
+        call->in[ENDS] =
+            TD_EMIT(graph, "Where", TD_EMIT(graph, "And", far, backwards), td_int_scalar(graph, INT64_MIN), ends);
+    }
+    td_onnx_emit(call, NULL);
+}
+
 /* A bound that is left out is the last finite number, so no infinity gets through. */
 void td_onnx_convert_clip(td_onnx_call *call) {
     td_dtype dtype = call->in[0]->type.dtype;
@@ -81,6 +106,7 @@ const td_onnx_conversion td_onnx_current[] = {
     {"Cast", .required = 1, .convert = convert_cast},
     {"CastLike", .required = 2, .convert = convert_cast_like},
     {"Clip", .required = 1, .convert = td_onnx_convert_clip},
+    {"Slice", .required = 3, .convert = convert_slice},
     {"QuantizeLinear", .convert = td_onnx_convert_quantize},
     /* ONNX Runtime's optimiser writes this into ONNX's domain. */
     {"SimplifiedLayerNormalization", .renamed = "RMSNormalization"},
@@ -98,7 +124,7 @@ const td_onnx_conversion td_onnx_current[] = {
      "Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
      "ReduceSumSquare RegexFullMatch Relu Reshape Resize ReverseSequence RoiAlign RotaryEmbedding Round STFT "
      "ScatterElements ScatterND Selu SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert "
-     "SequenceLength Shape Shrink Sigmoid Sign Sin Sinh Size Slice Softmax SoftmaxCrossEntropyLoss Softplus Softsign "
+     "SequenceLength Shape Shrink Sigmoid Sign Sin Sinh Size Softmax SoftmaxCrossEntropyLoss Softplus Softsign "
      "SpaceToDepth Split SplitToSequence Sqrt Squeeze StringConcat StringNormalizer StringSplit Sub Sum Swish Tan Tanh "
      "TensorScatter TfIdfVectorizer ThresholdedRelu Tile TopK Transpose Trilu Unique Unsqueeze Where Xor"},
     {0},

@@ -37,8 +37,6 @@ static void add_range(td_tf_call *c, ranges *r, const masks *m, int position, in
     td_value *start = from_start ? TD_INT_VECTOR(g, step > 0 ? 0 : -1) : td_tf_vector(g, bound(c, BEGIN, position));
     td_value *end =
         to_end ? TD_INT_VECTOR(g, step > 0 ? INT64_MAX : INT64_MIN) : td_tf_vector(g, bound(c, END, position));
-    /* Going backwards, Slice takes the largest int32 or int64 to mean the first element. */
-    if (step < 0 && !to_end) end = TD_EMIT(g, "Min", end, td_int_scalar(g, INT32_MAX - 1));
     if (step < 0 && !from_start) {
         /* Going backwards from before the first element gives nothing, where ONNX would start at that element. */
         td_value *outside = TD_EMIT(g, "Less", start, TD_EMIT(g, "Neg", td_size_along(g, c->in[INPUT], axis)));

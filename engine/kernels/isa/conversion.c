@@ -43,7 +43,7 @@ TD_INLINE uint16_t narrow_bfloat16(float value) {
 }
 
 /* Groups of a fixed size that cannot overlap are what the compiler vectorises without being asked. */
-enum { GROUP = 32 };
+enum { GROUP = 64 };
 
 #define CONVERSION(name, to_type, from_type, expression)                                                               \
     static void name(void *restrict to, const void *restrict from, size_t count) {                                     \
@@ -65,10 +65,18 @@ enum { GROUP = 32 };
 CONVERSION(from_int8, float, int8_t, x)
 CONVERSION(from_uint8, float, uint8_t, x)
 CONVERSION(from_int32, float, int32_t, x)
+CONVERSION(from_int64, float, int64_t, (float)x)
 CONVERSION(from_float16, float, uint16_t, widen_float16(x))
 CONVERSION(from_bfloat16, float, uint16_t, float_of((uint32_t)x << 16))
+CONVERSION(from_float64, float, double, (float)x)
 CONVERSION(to_float16, uint16_t, float, narrow_float16(x))
 CONVERSION(to_bfloat16, uint16_t, float, narrow_bfloat16(x))
+CONVERSION(to_float64, double, float, x)
+CONVERSION(to_bool, uint8_t, float, x != 0)
+CONVERSION(int64_from_uint8, int64_t, uint8_t, x)
+CONVERSION(int64_from_int32, int64_t, int32_t, x)
+CONVERSION(int64_to_int32, int32_t, int64_t, (int32_t)x)
+CONVERSION(int64_to_bool, uint8_t, int64_t, x != 0)
 
 TD_INLINE bool truncate_floats(size_t size, char *to, const float *from, size_t count) {
     vi32 misfits = {0};
@@ -77,7 +85,9 @@ TD_INLINE bool truncate_floats(size_t size, char *to, const float *from, size_t 
         vi32 fits = vf32_abs(x) < 0x1p31f, whole = vi32_from_f32(vf32_select(fits, x, vf32_zero()));
         uint8_t bytes[TD_LANES];
         for (int lane = 0; size == 1 && lane < TD_LANES; lane++) bytes[lane] = (uint8_t)whole[lane];
-        const void *results = size == 1 ? (const void *)bytes : &whole;
+        int64_t longs[TD_LANES];
+        for (int lane = 0; size == 8 && lane < TD_LANES; lane++) longs[lane] = whole[lane];
+        const void *results = size == 1 ? (const void *)bytes : size == 8 ? (const void *)longs : &whole;
         if (i + TD_LANES <= count)
             memcpy(to + i * size, results, TD_LANES * size);
         else
@@ -87,8 +97,11 @@ TD_INLINE bool truncate_floats(size_t size, char *to, const float *from, size_t 
     return !vi32_any(misfits);
 }
 
+static bool to_int64(void *to, const void *from, size_t count) { return truncate_floats(8, to, from, count); }
 static bool to_int32(void *to, const void *from, size_t count) { return truncate_floats(4, to, from, count); }
 static bool to_byte(void *to, const void *from, size_t count) { return truncate_floats(1, to, from, count); }
 
-const td_conversion_kernels TD_KERNEL(conversion) = {from_int8,  from_uint8,  from_int32, from_float16, from_bfloat16,
-                                                     to_float16, to_bfloat16, to_int32,   to_byte};
+const td_conversion_kernels TD_KERNEL(conversion) = {
+    from_int8,    from_uint8, from_int32,       from_int64,       from_float16,   from_bfloat16,
+    from_float64, to_float16, to_bfloat16,      to_float64,       to_bool,        to_int64,
+    to_int32,     to_byte,    int64_from_uint8, int64_from_int32, int64_to_int32, int64_to_bool};

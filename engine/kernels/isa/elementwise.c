@@ -152,7 +152,8 @@ TD_INLINE void binary_loop(td_binary_kind kind, const td_binary_rows *rows, bool
     size_t columns = rows->columns, rest = columns % TD_LANES;
     ptrdiff_t y_stride = rows->y_stride * (td_binary_compares(kind) ? 1 : (ptrdiff_t)sizeof(float));
     for (ptrdiff_t row = 0; row < (ptrdiff_t)rows->rows; row++) {
-        const float *a = rows->a.data + row * rows->a.row_stride, *b = rows->b.data + row * rows->b.row_stride;
+        const float *a = (const float *)rows->a.data + row * rows->a.row_stride;
+        const float *b = (const float *)rows->b.data + row * rows->b.row_stride;
         void *y = (char *)rows->y + row * y_stride;
         vf32 a_first = vf32_splat(*a), b_first = vf32_splat(*b);
         size_t i = 0;
@@ -215,4 +216,6 @@ static void select_row(float *y, const uint8_t *condition, const td_row_operand 
         memmove(y + i, condition[i] ? if_true + (a_repeats ? 0 : i) : if_false + (b_repeats ? 0 : i), sizeof *y);
 }
 
-const td_elementwise_kernels TD_KERNEL(elementwise) = {.unary = unary, .binary = binary, .select = select_row};
+extern const td_binary_loops TD_KERNEL(binary_loops);
+
+const td_elementwise_kernels TD_KERNEL(elementwise) = {&TD_KERNEL(binary_loops), unary, binary, select_row};

@@ -165,4 +165,7 @@ static void search_columns(td_search search, int64_t *positions, const float *x,
     }
 }
 
-const td_reduction_kernels TD_KERNEL(reduction) = {each_row, each_column, search_rows, search_columns};
+extern const td_fold_loops TD_KERNEL(fold_loops);
+
+const td_reduction_kernels TD_KERNEL(reduction) = {&TD_KERNEL(fold_loops), each_row, each_column, search_rows,
+                                                   search_columns};

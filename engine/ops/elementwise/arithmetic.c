@@ -50,6 +50,10 @@ static td_value *partial(const td_grad *g, int input) {
     }
     case TD_BINARY_POW:
         return td_mul(graph, dy, power_partial(graph, input, a, b, y));
+    case TD_BINARY_ATAN2: {
+        td_value *share = td_div(graph, dy, td_add(graph, td_mul(graph, a, a), td_mul(graph, b, b)));
+        return td_mul(graph, share, input ? TD_EMIT(graph, "Neg", a) : b);
+    }
     default: /* y = a - quotient * b */
         return input ? td_mul(graph, dy, TD_EMIT(graph, "Round", td_div(graph, td_sub(graph, y, a), b))) : dy;
     }
@@ -97,6 +101,7 @@ TD_OP_FAMILY(arithmetic) = {
     {"Div", "T T", "T", ARITHMETIC_DTYPES, TD_OP_IN_PLACE, ARITHMETIC(DIV)},
     {"Mod", "T T", "T", ARITHMETIC_DTYPES, TD_OP_IN_PLACE, ARITHMETIC(MOD), .fields = TD_FIELDS(mod_attrs, mod_fields)},
     {"Pow", "T N", "T", TD_NUMBERS, TD_OP_IN_PLACE, ARITHMETIC(POW), .expand = pow_expand},
+    {"Atan2", "T T", "T", TD_WIDE_FLOATS, TD_OP_IN_PLACE | TD_OP_INTERNAL, ARITHMETIC(ATAN2)},
     {"PRelu", "T T", "T", ARITHMETIC_DTYPES, TD_OP_IN_PLACE, ARITHMETIC(PRELU), .parameters = 2},
     {"Min", "T+", "T", ARITHMETIC_DTYPES, TD_OP_IN_PLACE | TD_OP_COMMUTES, ARITHMETIC(MIN), .expand = extreme_expand},
     {"Max", "T+", "T", ARITHMETIC_DTYPES, TD_OP_IN_PLACE | TD_OP_COMMUTES, ARITHMETIC(MAX), .expand = extreme_expand},

@@ -1,6 +1,6 @@
 #include "engine/ops/elementwise/chain.h"
 
-enum { TILE = 1024, PLACES = TD_CHAIN_TENSORS + TD_CHAIN_SCALARS + TD_CHAIN_STEPS };
+enum { TILE_BYTES = 4096, PLACES = TD_CHAIN_TENSORS + TD_CHAIN_SCALARS + TD_CHAIN_STEPS };
 
 typedef struct {
     td_tensor program; /* the bytes of a `program` */
@@ -8,6 +8,7 @@ typedef struct {
 
 typedef struct {
     int tensor_count, input_count, step_count;
+    int tile; /* elements */
     td_chain_step steps[TD_CHAIN_STEPS];
     int tile_of[TD_CHAIN_STEPS]; /* steps share tiles, to keep few in the cache */
 } program;
@@ -25,9 +26,10 @@ static bool read_from(const program *p, int result, int first_step) {
 
 td_value *td_emit_chain(td_graph *graph, td_values inputs, int tensor_count, const td_chain_step *steps,
                         int step_count) {
-    program p = {tensor_count, (int)inputs.count, step_count};
+    program p = {tensor_count, (int)inputs.count, step_count, TILE_BYTES / sizeof(float)};
     memcpy(p.steps, steps, (size_t)step_count * sizeof *steps);
     for (int step = 0; step < step_count; step++) {
+        p.tile = TD_MIN(p.tile, TILE_BYTES / (int)td_dtype_size(steps[step].function.result));
         unsigned busy = 0;
         for (int earlier = 0; earlier < step; earlier++)
             if (read_from(&p, earlier, step)) busy |= 1U << p.tile_of[earlier];
@@ -85,13 +87,13 @@ static void run_step(const td_chain_step *step, const place *places, place resul
 static bool run_block(const void *context, const td_block *block) {
     const td_call *c = context;
     const program *p = program_of(c->attrs);
-    _Alignas(TD_ALIGNMENT) char tiles[TD_CHAIN_STEPS][TILE * sizeof(float) + TD_ALIGNMENT];
+    _Alignas(TD_ALIGNMENT) char tiles[TD_CHAIN_STEPS][TILE_BYTES + TD_ALIGNMENT];
     place places[PLACES];
     for (int i = p->tensor_count; i < p->input_count; i++) places[i] = (place){c->in[i]->data};
-    size_t tile_rows = TD_MAX(TILE / block->columns, 1);
+    size_t tile = (size_t)p->tile, tile_rows = TD_MAX(tile / block->columns, 1);
     for (size_t row = 0; row < block->rows; row += tile_rows) {
-        for (size_t column = 0; column < block->columns; column += TILE) {
-            size_t rows = TD_MIN(tile_rows, block->rows - row), columns = TD_MIN(TILE, block->columns - column);
+        for (size_t column = 0; column < block->columns; column += tile) {
+            size_t rows = TD_MIN(tile_rows, block->rows - row), columns = TD_MIN(tile, block->columns - column);
             for (int i = 0; i < p->tensor_count; i++) places[i] = place_in(block, i + 1, row, column);
             for (int i = 0; i < p->step_count; i++) {
                 ptrdiff_t size = (ptrdiff_t)td_dtype_size(p->steps[i].function.result);

@@ -12,6 +12,6 @@ typedef struct {
     int operands[3]; /* an input of the node, or from the input count on, the result of an earlier step */
 } td_chain_step;
 
-/* Every step has the shape of the result, which is the last one's. Elements are at most four bytes. */
+/* Every step has the shape of the result, which is the last one's. None can fail, and none is on strings. */
 td_value *td_emit_chain(td_graph *graph, td_values inputs, int tensor_count, const td_chain_step *steps,
                         int step_count);

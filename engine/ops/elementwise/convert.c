@@ -6,23 +6,41 @@
 
 enum { TILE = 256 };
 
+#define PAIR(from, to) ((from)*TD_DTYPE_COUNT + (to))
+
 static td_conversion *kernel_for(td_dtype to, td_dtype from) {
     const td_conversion_kernels *kernels = td_kernels_get()->conversion;
-    if (from == TD_FLOAT32)
-        return to == TD_FLOAT16 ? kernels->to_float16 : to == TD_BFLOAT16 ? kernels->to_bfloat16 : NULL;
-    if (to != TD_FLOAT32) return NULL;
-    switch (from) {
-    case TD_INT8:
+    switch (PAIR(from == TD_BOOL ? TD_UINT8 : from, to)) {
+    case PAIR(TD_INT8, TD_FLOAT32):
         return kernels->from_int8;
-    case TD_BOOL:
-    case TD_UINT8:
+    case PAIR(TD_UINT8, TD_FLOAT32):
         return kernels->from_uint8;
-    case TD_INT32:
+    case PAIR(TD_INT32, TD_FLOAT32):
         return kernels->from_int32;
-    case TD_FLOAT16:
+    case PAIR(TD_INT64, TD_FLOAT32):
+        return kernels->from_int64;
+    case PAIR(TD_FLOAT16, TD_FLOAT32):
         return kernels->from_float16;
-    case TD_BFLOAT16:
+    case PAIR(TD_BFLOAT16, TD_FLOAT32):
         return kernels->from_bfloat16;
+    case PAIR(TD_FLOAT64, TD_FLOAT32):
+        return kernels->from_float64;
+    case PAIR(TD_FLOAT32, TD_FLOAT16):
+        return kernels->to_float16;
+    case PAIR(TD_FLOAT32, TD_BFLOAT16):
+        return kernels->to_bfloat16;
+    case PAIR(TD_FLOAT32, TD_FLOAT64):
+        return kernels->to_float64;
+    case PAIR(TD_FLOAT32, TD_BOOL):
+        return kernels->to_bool;
+    case PAIR(TD_UINT8, TD_INT64):
+        return kernels->int64_from_uint8;
+    case PAIR(TD_INT32, TD_INT64):
+        return kernels->int64_from_int32;
+    case PAIR(TD_INT64, TD_INT32):
+        return kernels->int64_to_int32;
+    case PAIR(TD_INT64, TD_BOOL):
+        return kernels->int64_to_bool;
     default:
         return NULL;
     }
@@ -30,6 +48,7 @@ static td_conversion *kernel_for(td_dtype to, td_dtype from) {
 
 /* The bits of the integer that a float is truncated to. */
 static uint64_t truncate_float(double x, td_dtype to) {
+    if (to == TD_INT32 && fabs(x) >= 0x1p31) return (uint64_t)(x > 0 ? INT32_MAX : INT32_MIN);
     if (fabs(x) < 0x1p63) return (uint64_t)(int64_t)x;
     if (to == TD_UINT64 && x > 0) return x < 0x1p64 ? (uint64_t)x : UINT64_MAX;
     return isnan(x) ? 0 : (uint64_t)(x > 0 ? INT64_MAX : INT64_MIN);
@@ -63,16 +82,20 @@ NARROW(uint64_t, uint64)
 
 static void widen_floats(double *to, td_dtype dtype, const void *from, size_t count) {
     if (dtype == TD_FLOAT32)
-        for (size_t i = 0; i < count; i++) to[i] = ((const float *)from)[i];
+        td_convert(TD_FLOAT64, to, dtype, from, count);
     else
         for (size_t i = 0; i < count; i++) to[i] = td_element_double(dtype, from, i);
 }
 
 static void widen_integers(int64_t *to, td_dtype dtype, const void *from, size_t count) {
+    td_conversion *kernel = kernel_for(TD_INT64, dtype);
+    if (kernel) {
+        kernel(to, from, count);
+        return;
+    }
 #define LOAD(dtype, type, name) STORE(dtype, int64_t, ((const type *)from)[i])
     switch (dtype) {
         TD_EACH_INTEGER(LOAD)
-        LOAD(TD_BOOL, uint8_t, bool)
     default:
         break;
     }
@@ -90,13 +113,14 @@ static void convert_by_tiles(td_dtype to_dtype, char *to, td_dtype from_dtype, c
         } else {
             int64_t wide[TILE];
             widen_integers(wide, from_dtype, source, some);
-            narrow_int64(to_dtype, target, wide, some);
+            td_convert(to_dtype, target, TD_INT64, wide, some);
         }
     }
 }
 
 static bool truncate_by_kernel(td_dtype to_dtype, void *to, const float *from, size_t count) {
     const td_conversion_kernels *kernels = td_kernels_get()->conversion;
+    if (to_dtype == TD_INT64) return kernels->to_int64(to, from, count);
     if (to_dtype == TD_INT32) return kernels->to_int32(to, from, count);
     return (to_dtype == TD_UINT8 || to_dtype == TD_INT8) && kernels->to_byte(to, from, count);
 }
@@ -105,7 +129,7 @@ void td_convert(td_dtype to_dtype, void *to, td_dtype from_dtype, const void *fr
     td_conversion *kernel = kernel_for(to_dtype, from_dtype);
     if (kernel)
         kernel(to, from, count);
-    else if (to_dtype == from_dtype)
+    else if (to_dtype == from_dtype || (from_dtype == TD_INT64 && to_dtype == TD_UINT64))
         memcpy(to, from, count * td_dtype_size(to_dtype));
     else if (from_dtype == TD_FLOAT64)
         narrow_float64(to_dtype, to, from, count);

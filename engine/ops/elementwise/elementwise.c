@@ -7,6 +7,7 @@
 static double sign(double x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 static double negate(double x) { return -x; }
 static double reciprocal(double x) { return 1 / x; }
+static double log_gamma(double x) { return lgamma_r(x, &(int){0}); }
 
 static double (*const unary_functions[])(double) = {
     [TD_UNARY_ABS] = fabs,        [TD_UNARY_NEG] = negate,
@@ -20,6 +21,8 @@ static double (*const unary_functions[])(double) = {
     [TD_UNARY_ATAN] = atan,       [TD_UNARY_SINH] = sinh,
     [TD_UNARY_COSH] = cosh,       [TD_UNARY_ASINH] = asinh,
     [TD_UNARY_ACOSH] = acosh,     [TD_UNARY_ATANH] = atanh,
+    [TD_UNARY_LOG1P] = log1p,     [TD_UNARY_EXPM1] = expm1,
+    [TD_UNARY_ERFC] = erfc,       [TD_UNARY_LGAMMA] = log_gamma,
 };
 
 static void unary_row(const td_elementwise *f, void *y, const void *x, size_t count) {
@@ -32,15 +35,18 @@ static void unary_row(const td_elementwise *f, void *y, const void *x, size_t co
         for (size_t i = 0; i < count; i++) ((float *)y)[i] = (float)function(((const float *)x)[i]);
 }
 
-static void activation_row(const td_elementwise *f, void *y, const void *x, size_t count) {
-    if (f->dtype == TD_FLOAT32)
-        td_kernels_get()->activation->apply(&f->activation, y, x, 1, count, count);
+void td_activate(const td_activation *activation, td_dtype dtype, void *y, const void *x, size_t count) {
+    if (dtype == TD_FLOAT32)
+        td_kernels_get()->activation->apply(activation, y, x, 1, count, count);
     else
-        for (size_t i = 0; i < count; i++) ((double *)y)[i] = td_activate_f64(&f->activation, ((const double *)x)[i]);
+        for (size_t i = 0; i < count; i++) ((double *)y)[i] = td_activate_f64(activation, ((const double *)x)[i]);
 }
 
-static td_row_operand operand_at(const td_block *block, int operand, size_t row) {
-    return (td_row_operand){td_block_row(block, operand, row), block->row_stride[operand] / (ptrdiff_t)sizeof(float),
+/* Bytes as elements of `size`, which is a power of two. */
+static ptrdiff_t in_elements(ptrdiff_t bytes, size_t size) { return bytes >> __builtin_ctzl(size); }
+
+static td_row_operand operand_at(const td_block *block, int operand, size_t row, size_t size) {
+    return (td_row_operand){td_block_row(block, operand, row), in_elements(block->row_stride[operand], size),
                             block->step[operand] == 0};
 }
 
@@ -49,7 +55,7 @@ static void select_row(const td_elementwise *f, const td_block *block, size_t ro
     char *y = td_block_row(block, 0, row);
     const uint8_t *condition = td_block_row(block, 1, row);
     if (size == sizeof(float) && block->step[1]) {
-        td_row_operand a = operand_at(block, 2, row), b = operand_at(block, 3, row);
+        td_row_operand a = operand_at(block, 2, row, size), b = operand_at(block, 3, row, size);
         td_kernels_get()->elementwise->select((float *)y, condition, &a, &b, block->columns);
     } else if (block->step[1] == 0) {
         int chosen = *condition ? 2 : 3;
@@ -75,7 +81,7 @@ static bool common_power(const td_block *block) {
     enum { TILE = 512 };
     const td_elementwise_kernels *kernels = td_kernels_get()->elementwise;
     float exponent = *(const float *)block->data[2], size = fabsf(exponent), base[TILE];
-    if (block->rows > 1 || block->step[2] || size == 0 || size > 4 || 2 * size != floorf(2 * size)) return false;
+    if (size == 0 || size > 4 || 2 * size != floorf(2 * size)) return false;
     for (size_t done = 0; done < block->columns; done += TILE) {
         size_t count = TD_MIN(TILE, block->columns - done);
         float *y = (float *)block->data[0] + done;
@@ -94,16 +100,47 @@ static bool common_power(const td_block *block) {
     return true;
 }
 
+static void compare_strings(const td_block *block) {
+    for (size_t row = 0; row < block->rows; row++) {
+        const td_slice *a = td_block_row(block, 1, row), *b = td_block_row(block, 2, row);
+        for (size_t i = 0; i < block->columns; i++, a += block->step[1] != 0, b += block->step[2] != 0)
+            ((bool *)td_block_row(block, 0, row))[i] = td_slice_equal(*a, *b);
+    }
+}
+
+static td_binary_loop *loop_for(td_dtype dtype) {
+    const td_binary_loops *loops = td_kernels_get()->elementwise->loops;
+#define CASE(dtype, type, name)                                                                                        \
+    case dtype:                                                                                                        \
+        return loops->name;
+    switch (dtype) {
+        TD_EACH_WIDE_FLOAT(CASE)
+        TD_EACH_INTEGER(CASE)
+    default: /* bools */
+        return loops->uint8;
+    }
+}
+
 static bool apply_binary(td_binary_kind kind, td_dtype dtype, const td_block *block) {
-    if (dtype == TD_FLOAT32 && td_binary_has_kernel(kind)) {
-        ptrdiff_t y_stride = td_binary_compares(kind) ? block->row_stride[0] : block->row_stride[0] / 4;
-        td_kernels_get()->elementwise->binary(kind,
-                                              &(td_binary_rows){block->rows, block->columns, block->data[0], y_stride,
-                                                                operand_at(block, 1, 0), operand_at(block, 2, 0)});
+    if (dtype == TD_STRING) {
+        compare_strings(block);
         return true;
     }
-    if (dtype == TD_FLOAT32 && kind == TD_BINARY_POW && common_power(block)) return true;
-    return td_binary_apply_plain(kind, dtype, block);
+    size_t size = td_dtype_size(dtype);
+    td_binary_rows rows = {block->rows,
+                           block->columns,
+                           block->data[0],
+                           in_elements(block->row_stride[0], td_binary_compares(kind) ? 1 : size),
+                           operand_at(block, 1, 0, size),
+                           operand_at(block, 2, 0, size)};
+    if (dtype == TD_FLOAT32 && td_binary_has_kernel(kind)) {
+        td_kernels_get()->elementwise->binary(kind, &rows);
+        return true;
+    }
+    bool one_exponent = kind == TD_BINARY_POW && block->rows == 1 && rows.b.repeats;
+    if (one_exponent && dtype == TD_FLOAT32 && common_power(block)) return true;
+    if (one_exponent && td_element_double(dtype, rows.b.data, 0) == 2) kind = TD_BINARY_MUL, rows.b = rows.a;
+    return loop_for(dtype)(kind, &rows);
 }
 
 static bool apply_to_rows(const td_elementwise *f, const td_block *block) {
@@ -111,7 +148,7 @@ static bool apply_to_rows(const td_elementwise *f, const td_block *block) {
     for (size_t row = 0; row < block->rows; row++) {
         void *y = td_block_row(block, 0, row), *x = td_block_row(block, 1, row);
         if (f->form == TD_FORM_UNARY) unary_row(f, y, x, block->columns);
-        if (f->form == TD_FORM_ACTIVATION) activation_row(f, y, x, block->columns);
+        if (f->form == TD_FORM_ACTIVATION) td_activate(&f->activation, f->dtype, y, x, block->columns);
         if (f->form == TD_FORM_SELECT) select_row(f, block, row);
         if (f->form == TD_FORM_CAST) td_convert(f->result, y, f->dtype, x, block->columns);
     }

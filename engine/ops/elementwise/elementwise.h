@@ -27,11 +27,12 @@ bool td_activation_of(const td_node *node, td_activation *activation);
 /* A td_block_visit whose context is a td_elementwise. Along a row the result and a lone operand are dense; other
  * operands are dense or repeat one element. False only for an integer division by zero. */
 bool td_elementwise_apply(const void *function, const td_block *block);
-/* The same for binary functions of any dtype, without vectors. */
-bool td_binary_apply_plain(td_binary_kind kind, td_dtype dtype, const td_block *block);
+/* On `count` adjacent elements of float32 or float64. */
+void td_activate(const td_activation *activation, td_dtype dtype, void *y, const void *x, size_t count);
 /* y = kind(y, x) on `count` adjacent elements, for a kind that cannot fail. */
 void td_combine(td_binary_kind kind, td_dtype dtype, void *y, const void *x, size_t count);
-/* Between numbers and bools. Floats become integers as in td_element_int. They must not overlap. */
+/* Between numbers and bools. They must not overlap. Integers wrap. Floats are truncated and NaN becomes 0; int32, int64
+ * and the top of uint64 saturate, and the other integers take the low bits of int64. */
 void td_convert(td_dtype to_dtype, void *to, td_dtype from_dtype, const void *from, size_t count);
 
 typedef struct {

@@ -65,6 +65,12 @@ static td_value *chain_rule(td_graph *graph, td_unary_kind kind, td_value *dy, t
         return td_div(graph, dy, TD_EMIT(graph, "Sqrt", quadratic(graph, -1, 1, x)));
     case TD_UNARY_ATANH:
         return td_div(graph, dy, quadratic(graph, 1, -1, x));
+    case TD_UNARY_LOG1P:
+        return td_div(graph, dy, td_offset(graph, x, 1));
+    case TD_UNARY_EXPM1:
+        return td_mul(graph, dy, TD_EMIT(graph, "Exp", x));
+    case TD_UNARY_ERFC:
+        return TD_EMIT(graph, "Neg", chain_rule(graph, TD_UNARY_ERF, dy, x, y));
     default: /* steps */
         return NULL;
     }
@@ -79,6 +85,10 @@ static void unary_grad(td_grad *g) {
         op_name, "T", "T", op_dtypes, TD_OP_IN_PLACE, TD_ELEMENTWISE(UNARY, TD_UNARY_##kind), .expand = unary_expand,  \
                                                                                               .grad = unary_grad       \
     }
+
+/* TensorFlow has these, and ONNX's ops cannot give them exactly. */
+#define INTERNAL(op_name, kind)                                                                                        \
+    op_name, "T", "T", TD_WIDE_FLOATS, TD_OP_IN_PLACE | TD_OP_INTERNAL, TD_ELEMENTWISE(UNARY, TD_UNARY_##kind)
 
 TD_OP_FAMILY(unary) = {
     UNARY("Abs", ABS, TD_WIDE_FLOATS | TD_INTEGERS),
@@ -103,5 +113,9 @@ TD_OP_FAMILY(unary) = {
     UNARY("Asinh", ASINH, TD_WIDE_FLOATS),
     UNARY("Acosh", ACOSH, TD_WIDE_FLOATS),
     UNARY("Atanh", ATANH, TD_WIDE_FLOATS),
+    {INTERNAL("Log1p", LOG1P), .grad = unary_grad},
+    {INTERNAL("Expm1", EXPM1), .grad = unary_grad},
+    {INTERNAL("Erfc", ERFC), .grad = unary_grad},
+    {INTERNAL("Lgamma", LGAMMA)},
     {0},
 };

@@ -1,6 +1,7 @@
 /* MaxPool, AveragePool and SumPool, in either layout, and their gradients. A NaN is the largest value of its window. */
 #include "engine/kernels/image.h"
 #include "engine/ops/image/sliding.h"
+#include "engine/ops/support/floats.h"
 
 #include <math.h>
 
@@ -88,17 +89,6 @@ static size_t find_largest(const td_tensor *x, size_t start, const td_box *box) 
     return best;
 }
 
-static double float_at(const td_tensor *tensor, size_t index) {
-    return tensor->dtype == TD_FLOAT32 ? ((const float *)tensor->data)[index] : ((const double *)tensor->data)[index];
-}
-
-static void add_at(const td_tensor *tensor, size_t index, double term) {
-    if (tensor->dtype == TD_FLOAT32)
-        ((float *)tensor->data)[index] += (float)term;
-    else
-        ((double *)tensor->data)[index] += term;
-}
-
 /* An element's index with the spatial axes of its plane counted first to last, as storage_order 1 asks. */
 static size_t column_major(const td_window *window, size_t index) {
     size_t plane = td_window_inputs(window), pixel = index % plane, reversed = 0;
@@ -114,7 +104,8 @@ static void pool_largest(const td_call *c, const placement *place, size_t channe
     const td_sliding_attrs *attrs = c->attrs;
     size_t best = find_largest(c->in[0], place->x + channel, &place->box), y = place->y + channel;
     if (c->node->op->variant & GRADIENT) {
-        if (best != SIZE_MAX) add_at(c->out, best, float_at(c->in[1], y));
+        if (best != SIZE_MAX)
+            td_float_add(c->out->dtype, c->out->data, best, td_float_get(c->out->dtype, c->in[1]->data, y));
         return;
     }
     td_dtype dtype = c->out->dtype;
@@ -127,12 +118,12 @@ static void pool_largest(const td_call *c, const placement *place, size_t channe
 
 static void pool_sum(const td_call *c, const placement *place, size_t channel, double scale) {
     if (c->node->op->variant & GRADIENT) {
-        double share = float_at(c->in[1], place->y + channel) * scale;
-        TD_BOX_EACH(offset, &place->box) add_at(c->out, place->x + channel + offset, share);
+        double share = td_float_get(c->out->dtype, c->in[1]->data, place->y + channel) * scale;
+        TD_BOX_EACH(offset, &place->box) td_float_add(c->out->dtype, c->out->data, place->x + channel + offset, share);
         return;
     }
     double sum = 0;
-    TD_BOX_EACH(offset, &place->box) sum += float_at(c->in[0], place->x + channel + offset);
+    TD_BOX_EACH(offset, &place->box) sum += td_float_get(c->out->dtype, c->in[0]->data, place->x + channel + offset);
     td_element_set_double(c->out->dtype, c->out->data, place->y + channel, sum * scale);
 }
 

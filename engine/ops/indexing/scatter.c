@@ -60,6 +60,10 @@ static inline void exchange_run(const exchange *e, char *place, char *item) {
         td_copy_bytes(place, item, e->bytes);
     else if (e->reduction == ADD && e->dtype == TD_FLOAT32 && e->count == 1)
         *(float *)place += *(const float *)item;
+    else if (e->reduction == ADD && e->dtype == TD_INT64 && e->count == 1)
+        *(int64_t *)place += *(const int64_t *)item;
+    else if (e->reduction == ADD && e->dtype == TD_INT32 && e->count == 1)
+        *(int32_t *)place += *(const int32_t *)item;
     else
         td_combine(e->reduction == ADD && e->dtype == TD_BOOL ? TD_BINARY_OR : kinds[e->reduction], e->dtype, place,
                    item, e->count);
@@ -115,11 +119,25 @@ typedef struct {
 
 /* The common case by itself, with nothing in the loop that the stores could be taken to change. It stops at an
  * index that is negative or out of range, and says how far it came. */
-static size_t gather_words(uint32_t *restrict to, const uint32_t *restrict line, const int64_t *restrict indices,
-                           size_t count, size_t size, size_t stride, size_t step) {
-    size_t i = 0;
-    for (; i < count && (size_t)indices[i] < size; i++) to[i] = line[i * step + (size_t)indices[i] * stride];
+static inline __attribute__((always_inline)) size_t move_row(const elements_state *state, char *line, char *items,
+                                                             const int64_t *indices, size_t count, size_t bytes,
+                                                             bool scatters) {
+    size_t i = 0, size = state->size, stride = state->stride;
+    for (ptrdiff_t step = state->walk.axes[0].stride[0]; i < count && (size_t)indices[i] < size; i++, line += step) {
+        char *place = line + (size_t)indices[i] * stride, *item = items + i * bytes;
+        memcpy(scatters ? place : item, scatters ? item : place, bytes);
+    }
     return i;
+}
+
+static size_t move_plainly(const elements_visit *visit, char *line, char *items, size_t first, size_t count) {
+    const exchange *e = &visit->exchange;
+    if (e->reduction != REPLACE || e->indices->dtype != TD_INT64) return 0;
+    const int64_t *indices = (const int64_t *)e->indices->data + first;
+#define MOVE(bytes, scatters) move_row(visit->state, line, items, indices, count, bytes, scatters)
+    if (e->bytes == 4) return e->scatters ? MOVE(4, true) : MOVE(4, false);
+    if (e->bytes == 8) return e->scatters ? MOVE(8, true) : MOVE(8, false);
+    return 0;
 }
 
 static bool visit_elements(const void *context, const td_block *block) {
@@ -127,10 +145,8 @@ static bool visit_elements(const void *context, const td_block *block) {
     const exchange *e = &visit.exchange;
     for (size_t row = 0; row < block->rows; row++) {
         char *line = td_block_row(block, 0, row), *item = td_block_row(block, 1, row);
-        size_t first = (size_t)(item - e->list) / e->bytes, position, i = 0;
-        if (!e->scatters && e->bytes == 4 && e->indices->dtype == TD_INT64)
-            i = gather_words((uint32_t *)item, (const uint32_t *)line, (const int64_t *)e->indices->data + first,
-                             block->columns, visit.state->size, visit.state->stride / 4, (size_t)block->step[0] / 4);
+        size_t first = (size_t)(item - e->list) / e->bytes, position;
+        size_t i = move_plainly(&visit, line, item, first, block->columns);
         line += (ptrdiff_t)i * block->step[0];
         for (item += i * e->bytes; i < block->columns; i++, line += block->step[0], item += e->bytes) {
             if (!td_index_read(e->indices, first + i, visit.state->size, &position, e->err)) return false;

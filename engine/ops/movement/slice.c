@@ -28,8 +28,6 @@ static void cut_axis(slice_box *box, int axis, int64_t start, int64_t end, int64
         if (start != 0 || step != 1 || end < INT32_MAX) box->shape.dims[axis] = TD_OPEN;
         return;
     }
-    /* ONNX Runtime takes these for "to the end" backwards too, and models that were tried only there rely on it. */
-    if (step < 0 && (end == INT32_MAX || end == INT64_MAX)) end = INT64_MIN;
     start = clamp_position(start, size, 0, step > 0 ? size : size - 1);
     end = step > 0 ? clamp_position(end, size, 0, size) : clamp_position(end, size, -1, size - 1);
     box->shape.dims[axis] = td_steps_between(start, end, step);

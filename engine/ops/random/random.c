@@ -33,12 +33,6 @@ static td_value *next_seed(const td_expansion *e) {
     return next;
 }
 
-static bool next_seed_shape(td_infer *c, td_error *err) {
-    (void)err;
-    c->out[0].shape = TD_SCALAR;
-    return true;
-}
-
 static bool next_seed_run(const td_call *c, td_error *err) {
     (void)err;
     _Atomic uint64_t *position = ((const sequence_attrs *)c->attrs)->position.data;
@@ -199,7 +193,7 @@ static const td_field multinomial_fields[] = {SEED, DTYPE, {TD_FIELD(random_attr
 
 TD_OP_FAMILY(random) = {
     {"NextSeed", "", "I", .flags = TD_OP_RANDOM | TD_OP_INTERNAL, .fields = TD_FIELDS(sequence_attrs, sequence_fields),
-     .shape = next_seed_shape, .run = next_seed_run},
+     .shape = td_shape_scalar, .run = next_seed_run},
     /* Uniform in [0, 1), or standard normal, perhaps cut at two deviations. Here and in Multinomial, a second input
      * decides the draws of one call. */
     {"Random", "I I?", "A", .flags = TD_OP_RANDOM, .fields = TD_FIELDS(random_attrs, random_fields),

@@ -3,6 +3,7 @@
 #include "engine/kernels/cells.h"
 #include "engine/ops/elementwise/elementwise.h"
 #include "engine/ops/recurrent/recurrence.h"
+#include "engine/ops/support/floats.h"
 
 #include <math.h>
 
@@ -14,21 +15,6 @@ typedef struct {
     const td_recurrence *r;
     size_t step, index, unit; /* `index` counts within a block */
 } place;
-
-static double get(const td_recurrence *r, const void *data, size_t index) {
-    return r->dtype == TD_FLOAT32 ? ((const float *)data)[index] : ((const double *)data)[index];
-}
-
-static void set(const td_recurrence *r, void *data, size_t index, double value) {
-    if (r->dtype == TD_FLOAT32)
-        ((float *)data)[index] = (float)value;
-    else
-        ((double *)data)[index] = value;
-}
-
-static void add(const td_recurrence *r, void *data, size_t index, double value) {
-    set(r, data, index, get(r, data, index) + value);
-}
 
 static void *spare(const td_recurrence *r, size_t block) { return td_recurrence_block(r, r->spare, block); }
 
@@ -64,21 +50,21 @@ static double slope(const td_activation *activation, double x, double y) {
 }
 
 static double gate_value(place at, size_t gate) {
-    return get(at.r, td_recurrence_gate(at.r, at.r->gates, gate, at.step), at.index);
+    return td_float_get(at.r->dtype, td_recurrence_gate(at.r, at.r->gates, gate, at.step), at.index);
 }
 
 static double state_value(place at, const void *states, bool after) {
-    return get(at.r, td_recurrence_state(at.r, states, at.step, after), at.index);
+    return td_float_get(at.r->dtype, td_recurrence_state(at.r, states, at.step, after), at.index);
 }
 
 /* Takes the gradient of a gate's value back to its sum, which it replaces and returns. */
 static double through_gate(place at, size_t gate, int activation, double gradient) {
     const td_recurrence *r = at.r;
     void *sums = td_recurrence_gate(r, r->sums, gate, at.step);
-    double sum = get(r, sums, at.index);
+    double sum = td_float_get(r->dtype, sums, at.index);
     bool clipped = r->clip > 0 && fabs(sum) >= (float)r->clip;
     gradient = clipped ? 0 : gradient * slope(&r->activations[activation], sum, gate_value(at, gate));
-    set(r, sums, at.index, gradient);
+    td_float_set(r->dtype, sums, at.index, gradient);
     return gradient;
 }
 
@@ -87,15 +73,15 @@ static double through_lstm_gate(place at, size_t gate, double gradient, double c
     const td_recurrence *r = at.r;
     gradient = through_gate(at, gate, 0, gradient);
     if (!r->in[TD_RECURRENT_PEEPHOLES]) return 0;
-    add(r, peephole_gradients, gate * r->hidden_size + at.unit, gradient * cell);
-    return gradient * get(r, r->in[TD_RECURRENT_PEEPHOLES], gate * r->hidden_size + at.unit);
+    td_float_add(r->dtype, peephole_gradients, gate * r->hidden_size + at.unit, gradient * cell);
+    return gradient * td_float_get(r->dtype, r->in[TD_RECURRENT_PEEPHOLES], gate * r->hidden_size + at.unit);
 }
 
 static void lstm_unit(place at, double hidden_gradient, void *peephole_gradients) {
     const td_recurrence *r = at.r;
     double cell = state_value(at, r->memory, true), old_cell = state_value(at, r->memory, false);
-    double activated = get(r, td_recurrence_block(r, r->inner, at.step), at.index);
-    double cell_gradient = get(r, spare(r, CELL_GRADIENT), at.index);
+    double activated = td_float_get(r->dtype, td_recurrence_block(r, r->inner, at.step), at.index);
+    double cell_gradient = td_float_get(r->dtype, spare(r, CELL_GRADIENT), at.index);
     cell_gradient += hidden_gradient * gate_value(at, TD_LSTM_OUTPUT) * slope(&r->activations[2], cell, activated);
     cell_gradient += through_lstm_gate(at, TD_LSTM_OUTPUT, hidden_gradient * activated, cell, peephole_gradients);
 
@@ -109,7 +95,7 @@ static void lstm_unit(place at, double hidden_gradient, void *peephole_gradients
     double old_gradient = cell_gradient * gate_value(at, TD_LSTM_FORGET);
     old_gradient += through_lstm_gate(at, TD_LSTM_INPUT, input_gradient, old_cell, peephole_gradients);
     old_gradient += through_lstm_gate(at, TD_LSTM_FORGET, forget_gradient, old_cell, peephole_gradients);
-    set(r, spare(r, CELL_GRADIENT), at.index, old_gradient);
+    td_float_set(r->dtype, spare(r, CELL_GRADIENT), at.index, old_gradient);
 }
 
 /* Returns what reaches the old hidden state directly. With linear_before_reset, `inner` becomes its own gradient. */
@@ -120,8 +106,8 @@ static double gru_unit(place at, double hidden_gradient) {
     double sum_gradient = through_gate(at, TD_GRU_CANDIDATE, 1, hidden_gradient * (1 - update));
     if (r->linear_before_reset) {
         void *inner = td_recurrence_block(r, r->inner, at.step);
-        through_gate(at, TD_GRU_RESET, 0, sum_gradient * get(r, inner, at.index));
-        set(r, inner, at.index, sum_gradient * gate_value(at, TD_GRU_RESET));
+        through_gate(at, TD_GRU_RESET, 0, sum_gradient * td_float_get(r->dtype, inner, at.index));
+        td_float_set(r->dtype, inner, at.index, sum_gradient * gate_value(at, TD_GRU_RESET));
     }
     return hidden_gradient * update;
 }
@@ -162,11 +148,13 @@ static void through_cells(const td_recurrence *r, size_t step, const void *dy, v
         }
         for (size_t unit = 0; unit < r->hidden_size; unit++) {
             place at = {r, step, row * r->hidden_size + unit, unit};
-            double gradient = get(r, carried, at.index) + (dy ? get(r, dy, at.index) : 0), direct = 0;
+            double gradient =
+                       td_float_get(r->dtype, carried, at.index) + (dy ? td_float_get(r->dtype, dy, at.index) : 0),
+                   direct = 0;
             if (r->cell == TD_CELL_LSTM) lstm_unit(at, gradient, peephole_gradients);
             if (r->cell == TD_CELL_GRU) direct = gru_unit(at, gradient);
             if (r->cell == TD_CELL_RNN) through_gate(at, 0, 0, gradient);
-            set(r, carried, at.index, direct);
+            td_float_set(r->dtype, carried, at.index, direct);
         }
     }
 }
@@ -202,9 +190,9 @@ static void through_reset(const td_recurrence *r, size_t step) {
     for (size_t row = 0; row < r->batch; row++) {
         for (size_t unit = 0; unit < r->hidden_size && td_recurrence_active(r, row, step); unit++) {
             place at = {r, step, row * r->hidden_size + unit, unit};
-            double gradient = get(r, spare(r, INNER_GRADIENT), at.index);
+            double gradient = td_float_get(r->dtype, spare(r, INNER_GRADIENT), at.index);
             through_gate(at, TD_GRU_RESET, 0, gradient * state_value(at, r->hidden, false));
-            add(r, spare(r, HIDDEN_GRADIENT), at.index, gradient * gate_value(at, TD_GRU_RESET));
+            td_float_add(r->dtype, spare(r, HIDDEN_GRADIENT), at.index, gradient * gate_value(at, TD_GRU_RESET));
         }
     }
 }
@@ -256,7 +244,7 @@ static void start_from(const td_recurrence *r, void *carried, const void *last_g
     const void *own = last_gradients ? td_recurrence_block(r, last_gradients, r->direction) : NULL;
     for (size_t index = 0; index < r->batch * r->hidden_size; index++) {
         bool empty = r->lengths && !td_recurrence_active(r, index / r->hidden_size, 0);
-        set(r, carried, index, own && !empty ? get(r, own, index) : 0);
+        td_float_set(r->dtype, carried, index, own && !empty ? td_float_get(r->dtype, own, index) : 0);
     }
 }
 

@@ -30,12 +30,7 @@ static void copy(const td_recurrence *r, void *to, const void *from, size_t coun
 }
 
 static void apply(const td_recurrence *r, td_activation activation, void *y, const void *x) {
-    size_t count = block_size(r);
-    if (r->dtype == TD_FLOAT32) {
-        td_kernels_get()->activation->apply(&activation, y, x, 1, count, count);
-        return;
-    }
-    for (size_t i = 0; i < count; i++) ((double *)y)[i] = td_activate_f64(&activation, ((const double *)x)[i]);
+    td_activate(&activation, r->dtype, y, x, block_size(r));
 }
 
 static void one_minus(const td_recurrence *r, void *y, const void *x) {

@@ -25,8 +25,8 @@ static bool cumulative_shape(td_infer *c, td_error *err) {
     return true;
 }
 
-/* Lines taken side by side, so that memory is read in runs. */
-enum { STRIP = 64 };
+/* Lines taken side by side, so that memory is read in runs, and a number of them that the compiler makes vectors of. */
+enum { STRIP = 1024, GROUP = 16 };
 
 /* `width` adjacent lines of `count` elements that are `step` apart. */
 typedef struct {
@@ -35,24 +35,33 @@ typedef struct {
     bool multiplies, exclusive;
 } strip;
 
+#define INLINE static inline __attribute__((always_inline))
 #define SCAN(type, total_type, name)                                                                                   \
-    static inline __attribute__((always_inline)) void scan_strip_##name(strip s, void *to, const void *from) {         \
+    INLINE void advance_##name(strip s, total_type *totals, void *restrict y, const type *restrict x, size_t width) {  \
+        for (size_t line = 0; line < width; line++) {                                                                  \
+            total_type before = totals[line];                                                                          \
+            totals[line] = s.multiplies ? before * x[line] : before + x[line];                                         \
+            ((type *)y)[line] = (type)(s.exclusive ? before : totals[line]);                                           \
+        }                                                                                                              \
+    }                                                                                                                  \
+    INLINE void scan_strip_##name(strip s, void *to, const void *from) {                                               \
         total_type totals[STRIP];                                                                                      \
         for (size_t line = 0; line < s.width; line++) totals[line] = s.multiplies;                                     \
         for (ptrdiff_t i = 0; i < (ptrdiff_t)s.count; i++) {                                                           \
             const type *x = (const type *)from + i * s.step;                                                           \
             type *y = (type *)to + i * s.step;                                                                         \
-            for (size_t line = 0; line < s.width; line++) {                                                            \
-                total_type before = totals[line];                                                                      \
-                totals[line] = s.multiplies ? before * x[line] : before + x[line];                                     \
-                y[line] = (type)(s.exclusive ? before : totals[line]);                                                 \
-            }                                                                                                          \
+            size_t line = 0;                                                                                           \
+            for (; line + GROUP <= s.width; line += GROUP)                                                             \
+                advance_##name(s, totals + line, y + line, x + line, GROUP);                                           \
+            advance_##name(s, totals + line, y + line, x + line, s.width - line);                                      \
         }                                                                                                              \
     }                                                                                                                  \
     static void scan_##name(strip s, void *to, const void *from) {                                                     \
-        /* A lone running sum can stay in a register. */                                                               \
+        /* The common cases with their constants known. A lone running sum then stays in a register. */                \
         if (s.width == 1 && !s.multiplies)                                                                             \
             scan_strip_##name((strip){1, s.count, s.step, false, s.exclusive}, to, from);                              \
+        else if (!s.multiplies && !s.exclusive)                                                                        \
+            scan_strip_##name((strip){s.width, s.count, s.step}, to, from);                                            \
         else                                                                                                           \
             scan_strip_##name(s, to, from);                                                                            \
     }

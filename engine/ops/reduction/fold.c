@@ -4,7 +4,7 @@
 #include "engine/ops/elementwise/elementwise.h"
 #include "engine/ops/support/copy.h"
 
-enum { TILE = 256 };
+enum { TILE = 1024, TURNED_ROWS = 256 };
 
 typedef union {
     double float64;
@@ -13,7 +13,7 @@ typedef union {
 } wide;
 
 td_dtype td_fold_dtype(td_dtype dtype) {
-    return td_dtype_in(dtype, TD_FLOATS) ? TD_FLOAT64 : td_dtype_in(dtype, TD_SIGNED) ? TD_INT64 : TD_UINT64;
+    return td_dtype_in(dtype, TD_FLOATS) ? TD_FLOAT64 : td_dtype_in(dtype, TD_UNSIGNED) ? TD_UINT64 : TD_INT64;
 }
 
 bool td_fold_describe(td_infer *c, const td_shape *kept, td_error *err) {
@@ -35,52 +35,29 @@ static wide neutral(td_fold fold, td_dtype dtype) {
     return (wide){.uint64 = is_min ? UINT64_MAX >> unused_bits : (uint64_t)unit};
 }
 
-/* `step` is 1, or 0 for a single total, which then stays in a register. */
-#define FOLD_LOOP(name, expression)                                                                                    \
-    case TD_FOLD_##name:                                                                                               \
-        for (size_t i = 0; step && i < count; i++) {                                                                   \
-            number x = terms[i];                                                                                       \
-            total = totals[i];                                                                                         \
-            totals[i] = (expression);                                                                                  \
-        }                                                                                                              \
-        for (size_t i = 0; !step && i < count; i++) {                                                                  \
-            number x = terms[i];                                                                                       \
-            total = (expression);                                                                                      \
-        }                                                                                                              \
-        break;
-
-#define FOLD_FUNCTION(type, name)                                                                                      \
-    static void fold_##name(td_fold fold, type *totals, size_t step, const type *terms, size_t count) {                \
-        typedef type number;                                                                                           \
-        number total = *totals;                                                                                        \
-        switch (fold) {                                                                                                \
-            FOLD_LOOP(SUM, total + x)                                                                                  \
-            FOLD_LOOP(SUM_ABS, total + (x > 0 ? x : -x))                                                               \
-            FOLD_LOOP(SUM_SQUARES, total + x * x)                                                                      \
-            FOLD_LOOP(PRODUCT, total *x)                                                                               \
-            FOLD_LOOP(MAX, x > total || isnan((double)x) ? x : total)                                                  \
-            FOLD_LOOP(MIN, x < total || isnan((double)x) ? x : total)                                                  \
-        }                                                                                                              \
-        if (!step) *totals = total;                                                                                    \
-    }
-FOLD_FUNCTION(double, float64)
-FOLD_FUNCTION(int64_t, int64)
-FOLD_FUNCTION(uint64_t, uint64)
-
 typedef struct {
     td_fold fold;
     td_dtype dtype;
 } folding;
 
-static void fold_row(const folding *f, wide *totals, size_t step, const char *x, size_t count) {
+/* A tile at a time, unless the elements have the dtype of the totals already. */
+static void fold_widened(const folding *f, const td_block *block, bool by_column) {
+    const td_fold_loops *loops = td_kernels_get()->reduction->loops;
     td_dtype dtype = td_fold_dtype(f->dtype);
-    for (size_t done = 0; done < count; done += TILE, totals += step * TILE) {
-        size_t some = TD_MIN(TILE, count - done);
-        wide terms[TILE];
-        td_convert(dtype, terms, f->dtype, x + done * td_dtype_size(f->dtype), some);
-        if (dtype == TD_FLOAT64) fold_float64(f->fold, &totals->float64, step, &terms->float64, some);
-        if (dtype == TD_INT64) fold_int64(f->fold, &totals->int64, step, &terms->int64, some);
-        if (dtype == TD_UINT64) fold_uint64(f->fold, &totals->uint64, step, &terms->uint64, some);
+    td_fold_loop *loop = dtype == TD_FLOAT64 ? loops->float64 : dtype == TD_INT64 ? loops->int64 : loops->uint64;
+    size_t size = td_dtype_size(f->dtype), stride = (size_t)block->row_stride[1] / size;
+    if (dtype == f->dtype) {
+        loop(f->fold, &(td_fold_rows){block->data[0], block->data[1], block->rows, block->columns, stride, by_column});
+        return;
+    }
+    size_t tile_rows = stride == block->columns ? TD_MAX(TILE / stride, 1) : 1;
+    for (size_t row = 0; row < block->rows; row += tile_rows) {
+        for (size_t column = 0; column < block->columns; column += TILE) {
+            size_t rows = TD_MIN(tile_rows, block->rows - row), columns = TD_MIN(TILE, block->columns - column);
+            wide terms[TILE], *totals = (wide *)td_block_row(block, 0, row) + (by_column ? column : 0);
+            td_convert(dtype, terms, f->dtype, (char *)td_block_row(block, 1, row) + column * size, rows * columns);
+            loop(f->fold, &(td_fold_rows){totals, terms, rows, columns, columns, by_column});
+        }
     }
 }
 
@@ -89,16 +66,17 @@ static bool fold_short_rows(td_fold fold, const td_block *block) {
     enum { LONGEST = 16, FEWEST_ROWS = 32 };
     const ptrdiff_t size = sizeof(float);
     if (block->columns < 2 || block->columns > LONGEST || block->rows < FEWEST_ROWS) return false;
-    float turned[LONGEST * TILE];
-    for (size_t row = 0; row < block->rows; row += TILE) {
-        size_t some = TD_MIN(TILE, block->rows - row);
+    float turned[LONGEST * TURNED_ROWS];
+    for (size_t row = 0; row < block->rows; row += TURNED_ROWS) {
+        size_t some = TD_MIN(TURNED_ROWS, block->rows - row);
         td_copy_block(&(td_block){block->columns,
                                   some,
                                   {(char *)turned, td_block_row(block, 1, row)},
                                   (ptrdiff_t[]){size, block->row_stride[1]},
-                                  (ptrdiff_t[]){TILE * size, size}},
+                                  (ptrdiff_t[]){TURNED_ROWS * size, size}},
                       sizeof(float));
-        td_kernels_get()->reduction->each_column(fold, td_block_row(block, 0, row), turned, block->columns, some, TILE);
+        td_kernels_get()->reduction->each_column(fold, td_block_row(block, 0, row), turned, block->columns, some,
+                                                 TURNED_ROWS);
     }
     return true;
 }
@@ -115,8 +93,7 @@ static bool fold_block(const void *context, const td_block *block) {
                                         block->columns, (size_t)block->row_stride[1] / sizeof(float));
         return true;
     }
-    for (size_t row = 0; row < block->rows; row++)
-        fold_row(f, td_block_row(block, 0, row), by_column, td_block_row(block, 1, row), block->columns);
+    fold_widened(f, block, by_column);
     return true;
 }
 

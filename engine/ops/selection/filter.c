@@ -22,12 +22,13 @@ static bool non_zero_run(const td_call *c, td_error *err) {
     if (!td_call_allocate(c, 0, &TD_SHAPE(shape.rank, (int64_t)found), err)) return false;
     int64_t *y = c->out[0].data, position[TD_MAX_RANK] = {0};
     int last = shape.rank - 1;
-    for (const uint8_t *end = x + count; x < end; x += shape.dims[last]) {
-        for (position[last] = 0; position[last] < shape.dims[last]; position[last]++) {
-            if (!x[position[last]]) continue;
-            for (int axis = 0; axis <= last; axis++) y[(size_t)axis * found] = position[axis];
-            y++;
-        }
+    for (size_t done = 0; done < found; x += shape.dims[last]) {
+        /* With no branch on the data: each column is written down, and stays only if its element is true. */
+        int64_t *columns = y + (size_t)last * found;
+        size_t first = done;
+        for (int64_t column = 0; column < shape.dims[last] && done < found; done += x[column++]) columns[done] = column;
+        for (int axis = 0; axis < last; axis++)
+            for (size_t i = first; i < done; i++) y[(size_t)axis * found + i] = position[axis];
         for (int axis = last - 1; axis >= 0 && ++position[axis] == shape.dims[axis]; axis--) position[axis] = 0;
     }
     return true;
@@ -88,31 +89,41 @@ static int compare_slices(const slicing *s, size_t a, size_t b) {
 }
 
 static int compare_stably(const void *a, const void *b, void *context) {
-    size_t one = *(const size_t *)a, other = *(const size_t *)b;
+    size_t one = ((const td_ranked *)a)->index, other = ((const td_ranked *)b)->index;
     int order = compare_slices(context, one, other);
     return order ? order : (one > other) - (one < other);
 }
 
-/* `order` and `firsts` have room for a number for each slice. */
-static bool number_slices(const td_call *c, slicing *s, size_t *order, size_t *firsts, td_error *err) {
-    size_t size = s->around.size, count = 0;
-    for (size_t i = 0; i < size; i++) order[i] = i;
-    qsort_r(order, size, sizeof *order, compare_stably, s);
-    for (size_t i = 0; i < size; i++) {
-        bool is_new = i == 0 || compare_slices(s, order[i - 1], order[i]);
-        firsts[order[i]] = is_new ? order[i] : firsts[order[i - 1]];
-        count += is_new;
-    }
+/* Gives the slices in order, with keys that are equal where they are. `room` is twice as long as that. */
+static const td_ranked *sort_slices(slicing *s, td_ranked *room) {
+    enum { FEWEST_BY_RADIX = 64 };
+    size_t size = s->around.size;
+    bool by_radix = s->around.outer * s->around.inner == 1 && s->x->dtype != TD_STRING && size >= FEWEST_BY_RADIX;
+    for (size_t i = 0; i < size; i++) room[i] = (td_ranked){by_radix ? td_order_key(s->x, i) : 0, i};
+    if (by_radix) return td_sort_ranked(room, room + size, size);
+    qsort_r(room, size, sizeof *room, compare_stably, s);
+    for (size_t i = 1; i < size; i++)
+        room[i].key = room[i - 1].key + (compare_slices(s, room[i - 1].index, room[i].index) != 0);
+    return room;
+}
+
+static bool number_slices(const td_call *c, const td_ranked *order, size_t size, td_error *err) {
+    size_t count = 0;
+    for (size_t i = 0; i < size; i++) count += i == 0 || order[i].key != order[i - 1].key;
     if (!td_call_allocate(c, FIRSTS, &TD_SHAPE((int64_t)count), err) ||
         !td_call_allocate(c, INVERSE, &TD_SHAPE((int64_t)size), err) ||
         !td_call_allocate(c, COUNTS, &TD_SHAPE((int64_t)count), err))
         return false;
-    int64_t *inverse = c->out[INVERSE].data, *counts = memset(c->out[COUNTS].data, 0, count * sizeof(int64_t)),
-            next = 0;
-    for (size_t i = 0; i < size; i++) {
-        size_t at = ((const unique_attrs *)c->attrs)->sorted ? order[i] : i;
-        if (firsts[at] == at) ((int64_t *)c->out[FIRSTS].data)[next] = (int64_t)at;
-        inverse[at] = firsts[at] == at ? next++ : inverse[firsts[at]];
+    int64_t *inverse = c->out[INVERSE].data, *counts = memset(c->out[COUNTS].data, 0, count * sizeof(int64_t));
+    /* Each slice first gets the position of the first that equals it, which is always numbered before it. */
+    for (size_t i = 0, first = 0; i < size; i++) {
+        if (order[i].key != order[first].key) first = i;
+        inverse[order[i].index] = (int64_t)order[first].index;
+    }
+    for (size_t i = 0, next = 0; i < size; i++) {
+        size_t at = ((const unique_attrs *)c->attrs)->sorted ? order[i].index : i, first = (size_t)inverse[at];
+        if (first == at) ((int64_t *)c->out[FIRSTS].data)[next] = (int64_t)at;
+        inverse[at] = first == at ? (int64_t)next++ : inverse[first];
         counts[inverse[at]]++;
     }
     return true;
@@ -124,11 +135,12 @@ static bool unique_run(const td_call *c, td_error *err) {
     slicing s = {c->in[0], td_around_axis(&c->in[0]->shape, axis)};
     if (s.around.inner == 0) s.around.outer = 0;
     size_t bytes;
-    if (!td_checked_bytes(TD_INT64, &TD_SHAPE(2, (int64_t)s.around.size), &bytes, err) ||
+    if (!td_checked_bytes(TD_INT64, &TD_SHAPE(2 * sizeof(td_ranked) / sizeof(int64_t), (int64_t)s.around.size), &bytes,
+                          err) ||
         !td_context_afford(c->context, bytes, err))
         return false;
-    size_t *room = malloc(bytes + 1);
-    bool ok = room ? number_slices(c, &s, room, room + s.around.size, err) : td_fail_memory(err);
+    td_ranked *room = malloc(bytes + 1);
+    bool ok = room ? number_slices(c, sort_slices(&s, room), s.around.size, err) : td_fail_memory(err);
     free(room);
     return ok;
 }

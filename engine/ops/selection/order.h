@@ -1,4 +1,4 @@
-/* One order for the numbers of every dtype. */
+/* One order for the numbers of every dtype, and sorting by it. */
 #pragma once
 
 #include "engine/tensor/tensor.h"
@@ -14,3 +14,11 @@ static inline int64_t td_order_key(const td_tensor *x, size_t index) {
     memcpy(&bits, &value, sizeof bits);
     return isnan(value) ? INT64_MAX : bits < 0 ? -(bits & INT64_MAX) : bits;
 }
+
+typedef struct {
+    int64_t key;
+    size_t index;
+} td_ranked;
+
+/* Sorts by rising key, keeping the order of equal ones, in linear time. Gives whichever array the result is in. */
+td_ranked *td_sort_ranked(td_ranked *items, td_ranked *spare, size_t count);

@@ -13,10 +13,8 @@ typedef struct {
     size_t k;
 } top_state;
 
-typedef struct {
-    int64_t key; /* higher is better */
-    size_t index;
-} candidate;
+/* Whether sorting a whole line is quicker than keeping a heap of the best. */
+static bool sorts_all(const top_state *s) { return s->k >= 16 && s->k >= s->x.size / 16; }
 
 static bool top_shape(td_infer *c, td_error *err) {
     td_shape shape = c->in[0]->shape, k;
@@ -30,18 +28,19 @@ static bool top_shape(td_infer *c, td_error *err) {
         return td_fail(err, TD_INVALID, "k is %" PRId64 ", but axis %d has size %" PRId64, k.dims[0], axis,
                        shape.dims[axis]);
     if (c->concrete && !open) {
-        *(top_state *)c->state = (top_state){td_around_axis(&shape, axis), (size_t)k.dims[0]};
-        c->scratch = (size_t)k.dims[0] * sizeof(candidate);
+        top_state *s = c->state;
+        *s = (top_state){td_around_axis(&shape, axis), (size_t)k.dims[0]};
+        c->scratch = (sorts_all(s) ? 2 * s->x.size : s->k) * sizeof(td_ranked);
     }
     shape.dims[axis] = open ? TD_OPEN : k.dims[0];
     c->out[0].shape = c->out[1].shape = shape;
     return true;
 }
 
-static bool worse(candidate a, candidate b) { return (a.key < b.key) | ((a.key == b.key) & (a.index > b.index)); }
+static bool worse(td_ranked a, td_ranked b) { return (a.key > b.key) | ((a.key == b.key) & (a.index > b.index)); }
 
 /* Puts `item` at or below `at` in a heap that has the worst on top. */
-static void sink(candidate *heap, size_t count, size_t at, candidate item) {
+static void sink(td_ranked *heap, size_t count, size_t at, td_ranked item) {
     for (size_t child; (child = 2 * at + 1) < count; at = child) {
         child += child + 1 < count && worse(heap[child + 1], heap[child]);
         if (!worse(heap[child], item)) break;
@@ -50,29 +49,52 @@ static void sink(candidate *heap, size_t count, size_t at, candidate item) {
     heap[at] = item;
 }
 
-static void select_best(const td_tensor *x, size_t first, const top_state *s, bool largest, candidate *heap) {
-    int64_t flip = largest ? 0 : -1;
-    size_t k = s->k, step = s->x.inner;
-    for (size_t i = k; i-- > 0;) sink(heap, k, i, (candidate){td_order_key(x, first + i * step) ^ flip, i});
-    for (size_t i = k; i < s->x.size; i++) {
+/* Of elements that are `step` apart, the first from `at` on that may beat number `bar`, or else `end`. */
+typedef size_t rival_search(const void *line, size_t step, size_t at, size_t end, size_t bar, bool largest);
+
+#define SEARCH(dtype, type, name)                                                                                      \
+    static size_t next_##name(const void *line, size_t step, size_t at, size_t end, size_t bar, bool largest) {        \
+        const type *x = line, worst = x[bar * step];                                                                   \
+        while (largest && at < end && x[at * step] <= worst) at++;                                                     \
+        while (!largest && at < end && x[at * step] >= worst) at++;                                                    \
+        return at;                                                                                                     \
+    }
+TD_EACH_WIDE_FLOAT(SEARCH)
+TD_EACH_INTEGER(SEARCH)
+
+/* The best k of the line that starts at element `first`, in order, somewhere in `room`. A lower key is better. */
+static const td_ranked *select_best(const td_tensor *x, size_t first, const top_state *s, bool largest,
+                                    td_ranked *room) {
+#define ENTRY(dtype, type, name) [dtype] = next_##name,
+    static rival_search *const searches[TD_DTYPE_COUNT] = {TD_EACH_WIDE_FLOAT(ENTRY) TD_EACH_INTEGER(ENTRY)};
+    int64_t flip = largest ? -1 : 0;
+    size_t k = s->k, step = s->x.inner, size = s->x.size;
+    if (sorts_all(s)) {
+        for (size_t i = 0; i < size; i++) room[i] = (td_ranked){td_order_key(x, first + i * step) ^ flip, i};
+        return td_sort_ranked(room, room + size, size);
+    }
+    td_ranked *heap = room;
+    const char *line = (const char *)x->data + first * td_dtype_size(x->dtype);
+    for (size_t i = k; i-- > 0;) sink(heap, k, i, (td_ranked){td_order_key(x, first + i * step) ^ flip, i});
+    for (size_t i = k; (i = searches[x->dtype](line, step, i, size, heap[0].index, largest)) < size; i++) {
         int64_t key = td_order_key(x, first + i * step) ^ flip;
-        if (key > heap[0].key) sink(heap, k, 0, (candidate){key, i});
+        if (key < heap[0].key) sink(heap, k, 0, (td_ranked){key, i});
     }
     while (k-- > 1) {
-        candidate last = heap[k];
+        td_ranked last = heap[k];
         heap[k] = heap[0];
         sink(heap, k, 0, last);
     }
+    return heap;
 }
 
 static bool top_run(const td_call *c, td_error *err) {
     (void)err;
     const top_state *s = c->state;
-    candidate *best = c->scratch;
     size_t size = td_dtype_size(c->in[0]->dtype), step = s->x.inner;
     for (size_t line = 0; line < s->x.outer * step; line++) {
         size_t from = line / step * s->x.size * step + line % step, to = line / step * s->k * step + line % step;
-        select_best(c->in[0], from, s, ((const top_attrs *)c->attrs)->largest, best);
+        const td_ranked *best = select_best(c->in[0], from, s, ((const top_attrs *)c->attrs)->largest, c->scratch);
         for (size_t i = 0; i < s->k; i++, to += step) {
             td_copy_bytes((char *)c->out[0].data + to * size,
                           (const char *)c->in[0]->data + (from + best[i].index * step) * size, size);
@@ -98,7 +120,7 @@ static const td_field fields[] = {{TD_FIELD(top_attrs, axis, INT), .integer = -1
                                   {TD_FIELD(top_attrs, sorted, INT), .integer = 1}};
 
 TD_OP_FAMILY(top_k) = {
-    {"TopK", "T I", "T I", TD_NUMBERS, .fields = TD_FIELDS(top_attrs, fields), .state_size = sizeof(top_state),
-     .shape = top_shape, .run = top_run, .grad = top_grad, .batch = top_batch},
+    {"TopK", "T I", "T I", TD_WIDE_FLOATS | TD_INTEGERS, .fields = TD_FIELDS(top_attrs, fields),
+     .state_size = sizeof(top_state), .shape = top_shape, .run = top_run, .grad = top_grad, .batch = top_batch},
     {0},
 };

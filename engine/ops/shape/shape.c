@@ -1,4 +1,5 @@
 /* Ops that read a shape, and ops that make a tensor from a few numbers. */
+#include "engine/ops/elementwise/elementwise.h"
 #include "engine/ops/support/copy.h"
 #include "engine/ops/support/sizes.h"
 
@@ -95,14 +96,23 @@ static bool range_shape(td_infer *c, td_error *err) {
 
 static bool range_run(const td_call *c, td_error *err) {
     (void)err;
+    enum { TILE = 256 };
     const td_tensor *y = &c->out[0];
-    size_t count = td_tensor_count(y);
-    if (td_dtype_in(y->dtype, TD_FLOATS)) {
-        double start = td_tensor_double(c->in[0], 0), delta = td_tensor_double(c->in[2], 0);
-        for (size_t i = 0; i < count; i++) td_element_set_double(y->dtype, y->data, i, start + (double)i * delta);
-    } else {
-        int64_t start = td_tensor_int(c->in[0], 0), delta = td_tensor_int(c->in[2], 0);
-        for (size_t i = 0; i < count; i++) td_element_set_int(y->dtype, y->data, i, start + (int64_t)i * delta);
+    for (size_t done = 0, count = td_tensor_count(y); done < count; done += TILE) {
+        size_t some = TD_MIN(TILE, count - done);
+        void *to = (char *)y->data + done * td_dtype_size(y->dtype);
+        if (td_dtype_in(y->dtype, TD_FLOATS)) {
+            double items[TILE], start = td_tensor_double(c->in[0], 0), delta = td_tensor_double(c->in[2], 0);
+            for (size_t i = 0; i < some; i++) items[i] = start + (double)(int64_t)(done + i) * delta;
+            td_convert(y->dtype, to, TD_FLOAT64, items, some);
+        } else {
+            int64_t items[TILE], delta = td_tensor_int(c->in[2], 0),
+                                 next = td_tensor_int(c->in[0], 0) + (int64_t)done * delta;
+            int64_t *wide = y->dtype == TD_INT64 ? to : items;
+#pragma GCC unroll 4
+            for (size_t i = 0; i < some; i++, next += delta) wide[i] = next;
+            if (wide == items) td_convert(y->dtype, to, TD_INT64, items, some);
+        }
     }
     return true;
 }

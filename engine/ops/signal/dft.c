@@ -1,6 +1,7 @@
 /* DFT and STFT. The last axis of a signal holds a real part, and perhaps an imaginary one. */
 #include "engine/ops/signal/fourier.h"
 #include "engine/ops/support/axes.h"
+#include "engine/ops/support/floats.h"
 #include "engine/ops/support/reshaping.h"
 
 enum { SIGNAL, LENGTH, AXIS };
@@ -51,39 +52,30 @@ static bool dft_shape(td_infer *c, td_error *err) {
     return true;
 }
 
-static double load(const td_tensor *x, size_t index) {
-    return x->dtype == TD_FLOAT32 ? ((const float *)x->data)[index] : ((const double *)x->data)[index];
-}
-
-static void store(const td_tensor *y, size_t index, double value) {
-    if (y->dtype == TD_FLOAT32)
-        ((float *)y->data)[index] = (float)value;
-    else
-        ((double *)y->data)[index] = value;
-}
-
 /* The inverse is the conjugate of the transform of the conjugate, over the length. */
 static void transform_line(const td_call *c, const td_fourier *fourier, size_t outer, size_t inner) {
     const dft_attrs *attrs = c->attrs;
     const dft_state *s = c->state;
     bool to_real = attrs->inverse && attrs->onesided;
+    td_dtype dtype = c->out->dtype;
+    const void *x = c->in[SIGNAL]->data;
     double sign = attrs->inverse ? -1 : 1, scale = attrs->inverse ? 1 / (double)s->length : 1;
     for (size_t i = 0; i < s->length; i++) {
         bool mirrored = to_real && i > s->length / 2;
         size_t source = mirrored ? s->length - i : i;
         size_t at = ((outer * s->x.size + source) * s->x.inner + inner) * s->x_parts;
         bool given = source < s->x.size;
-        fourier->line[i].real = given ? load(c->in[SIGNAL], at) : 0;
+        fourier->line[i].real = given ? td_float_get(dtype, x, at) : 0;
         fourier->line[i].imaginary =
-            given && s->x_parts == 2 ? (mirrored ? -sign : sign) * load(c->in[SIGNAL], at + 1) : 0;
+            given && s->x_parts == 2 ? (mirrored ? -sign : sign) * td_float_get(dtype, x, at + 1) : 0;
     }
     const td_complex *result = td_fourier_run(fourier);
     for (size_t i = 0; i < s->y.size; i++) {
         size_t at = ((outer * s->y.size + i) * s->y.inner + inner) * s->y_parts;
-        store(c->out, at, result[i].real * scale);
+        td_float_set(dtype, c->out->data, at, result[i].real * scale);
         /* Of a real signal, two bins are real. A rounding error there would turn a phase of pi into -pi. */
         bool is_real = s->x_parts == 1 && (i == 0 || 2 * i == s->length);
-        if (!to_real) store(c->out, at + 1, is_real ? 0 : result[i].imaginary * sign * scale);
+        if (!to_real) td_float_set(dtype, c->out->data, at + 1, is_real ? 0 : result[i].imaginary * sign * scale);
     }
 }
 

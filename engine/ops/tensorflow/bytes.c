@@ -1,5 +1,6 @@
 /* TensorFlow's ops on strings, which it takes as bytes where ONNX takes them as Unicode. */
 
+#include "engine/base/text.h"
 #include "engine/ops/support/axes.h"
 #include "engine/ops/text/regex.h"
 
@@ -34,12 +35,8 @@ static bool case_run(const td_call *c, td_error *err) {
 
 static bool strip_run(const td_call *c, td_error *err) {
     (void)err;
-    for (size_t i = 0, count = td_tensor_count(c->in[0]); i < count; i++) {
-        td_slice text = ((const td_slice *)c->in[0]->data)[i];
-        while (text.size && isspace((unsigned char)text.data[text.size - 1])) text.size--;
-        while (text.size && isspace((unsigned char)text.data[0])) text.data++, text.size--;
-        ((td_slice *)c->out[0].data)[i] = text;
-    }
+    for (size_t i = 0, count = td_tensor_count(c->in[0]); i < count; i++)
+        ((td_slice *)c->out[0].data)[i] = td_slice_trim(((const td_slice *)c->in[0]->data)[i]);
     return true;
 }
 

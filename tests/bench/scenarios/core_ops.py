@@ -46,6 +46,7 @@ def cases() -> Iterator[tuple[str, str, list[Any], dict[str, Any]]]:
     yield "outer", "Sub", [floats(400, 1, 2), floats(1, 400, 2)], {}
     yield "int64", "Add", [ids, ids[0]], {}
     yield "int64", "Equal", [ids, 7], {}
+    yield "int64", "Div", [ids, 7], {}
     yield "masks", "And", [mask, mask[..., :1, :]], {}
     yield "mask", "Not", [mask], {}
     yield "by 1.5", "Pow", [tokens, np.float32(1.5)], {}
@@ -55,6 +56,7 @@ def cases() -> Iterator[tuple[str, str, list[Any], dict[str, Any]]]:
     yield "float to int32", "Cast", [tokens], {"to": 6}
     yield "float to uint8", "Cast", [photo], {"to": 2}
     yield "int64 to bool", "Cast", [ids], {"to": 9}
+    yield "bool to int64", "Cast", [ids > 49], {"to": 7}
     yield "heads", "Transpose", [floats(1, 128, 12, 64)], {"perm": [0, 2, 1, 3]}
     yield "to channels last", "Transpose", [image], {"perm": [0, 2, 3, 1]}
     yield "colours last", "Transpose", [photo], {"perm": [0, 2, 3, 1]}
@@ -85,6 +87,10 @@ def cases() -> Iterator[tuple[str, str, list[Any], dict[str, Any]]]:
     yield "80 classes", "ArgMax", [floats(2000, 80)], {"axis": 1}
     yield "planes", "ArgMax", [floats(1, 21, 100, 100)], {"axis": 1}
     yield "rows", "CumSum", [tokens, 2], {}
+    yield "columns, int64", "CumSum", [ids, 0], {}
+    yield "50 of a vocabulary", "TopK", [floats(1, 50257), [50]], {}
+    yield "a whole sort", "TopK", [floats(1, 8400), [8400]], {}
+    yield "int64", "Unique", [ids], {}
     yield "causal", "Trilu", [scores], {"upper": 0}
 
 
@@ -97,7 +103,8 @@ def measure(settings: Settings) -> Iterator[Row]:
             named = {f"x{index}": value for index, value in enumerate(inputs)}
             feeds = {name: value for name, value in named.items() if isinstance(value, np.ndarray)}
             weights = {name: value for name, value in named.items() if name not in feeds}
-            onnx.save(oracle.make_model([make_node(op, list(named), ["y"], **attributes)], feeds, ["y"], weights), path)
+            node = make_node(op, list(named), ["y", "indices"] if op == "TopK" else ["y"], **attributes)
+            onnx.save(oracle.make_model([node], feeds, ["y"], weights), path)
             arguments, session = [str(path), *feed_arguments(feeds, Path(folder))], oracle.open_session(path)
             ours = min(tensord_microseconds(arguments, seconds) for _ in range(settings.rounds))
             run = functools.partial(session.run, None, feeds)

@@ -83,7 +83,10 @@ def random_chain(draw, prefix, shape):
             test = add("And", test, add("Less", b, values[-1])) if draw.number(0, 1) else test
             values.append(add("Where", test, *draw.choice([(values[-1], b), (b, values[-1])])))
         else:
-            values.append(add("Cast", add("Cast", values[-1], to=draw.choice([9, 10])), to=1))
+            other = add("Cast", values[-1], to=(dtype := draw.choice([6, 7, 9, 10, 11])))
+            if dtype != 9:
+                other = add(draw.choice(["Add", "Mul", "Max"]), add("Abs", other), add("Cast", b, to=dtype))
+            values.append(add("Cast", other, to=1))
     return nodes, feeds
 
 
@@ -135,6 +138,7 @@ def test_edges_follow_onnx_runtime(run_onnx, op, inputs):
     ("op", "inputs", "message"),
     [
         ("Div", [ints([1, 2]), ints([1, 0])], "division by zero"),
+        ("Div", [np.arange(64), np.arange(64)], "division by zero"),
         ("Mod", [np.uint8([1]), np.uint8([0])], "division by zero"),
         ("Pow", [ints([0]), ints([-1])], "division by zero"),
         ("Add", [MATRIX, MATRIX.T], r"\[2, 3\].*\[3, 2\]"),

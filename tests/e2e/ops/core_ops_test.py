@@ -67,7 +67,11 @@ def unary(draw):
     yield Case("BitwiseNot", [draw.tensor(draw.shape(), draw.choice(INTEGERS), extremes=True)])
     for dtype in ["float32", draw.choice(NUMBERS), draw.choice(NUMBERS)]:
         low, high = (draw.choice([None, draw.tensor((), dtype), draw.tensor((), dtype)]) for _ in range(2))
-        yield Case("Clip", [draw.tensor(draw.shape(), dtype, extremes=True), low, high])
+        x = draw.tensor(draw.shape(), dtype, extremes=True)
+        # The reference lets infinities past a missing bound, where the specification and ONNX Runtime do not.
+        finite = np.nan_to_num(x, nan=np.nan) if dtype in ("float32", "float64") else x
+        raised = finite if low is None else np.maximum(finite, low)
+        yield Case("Clip", [x, low, high], expected=[raised if high is None else np.minimum(raised, high)])
 
 
 def operands(draw, dtype, count=2, extremes=True):
@@ -145,12 +149,42 @@ def narrow(draw):
             yield Case(draw.choice(["ArgMax", "ArgMin"]), [draw.choice([x, finite.round()])], attributes)
 
 
+def long_rows(draw):
+    """Rows of several groups and a remainder, in the dtypes whose vectors the compiler makes."""
+    for dtype in ["int64", "int32", "float64", "uint8"]:
+        shape = (3, draw.number(129, 300))
+        x, y = (draw.tensor(shape, dtype, extremes=True) for _ in range(2))
+        for op in ["Add", "Sub", "Mul", "Min", "Max", "Equal", "Less", "GreaterOrEqual"]:
+            yield Case(op, draw.choice([[x, y], [x, y[:, :1]], [x[0, 0], y]]))
+        tame, axis = draw.tensor(shape, dtype), draw.number(0, 1)
+        wide = tame.astype(np.float64 if dtype == "float64" else np.int64)
+        yield Case("Pow", [tame, np.array(2, dtype)], expected=[tame * tame])
+        yield Case("ReduceMax", [x, ints([axis])])
+        yield Case("ReduceMin", [x, ints([1 - axis])])
+        yield Case("ReduceL1", [tame, ints([axis])], expected=[abs(wide).sum(axis, keepdims=True).astype(dtype)])
+        yield Case("ReduceSum", [tame, ints([1])], expected=[wide.sum(1, keepdims=True).astype(dtype)], scale=30)
+        yield Case("CumSum", [tame, ints(0)], expected=[wide.cumsum(0).astype(dtype)], scale=4)
+        for target in ["float32", "int32", "int64", "bool"]:
+            yield Case("Cast", [tame], {"to": helper.np_dtype_to_tensor_dtype(np.dtype(target))})
+    for dtype in ["int64", "int32", "float32"]:
+        yield Case("Range", [np.array(value, dtype) for value in (-5, draw.number(800, 2000), 3)])
+    for dtype in ["int64", "int32"]:
+        b = (2 ** draw.random.uniform(0, 31, 200)).astype(np.int64)
+        a = np.maximum((2**31 - 1) // b * b - draw.random.integers(0, 2, 200), 0)
+        a[draw.number(100, 199)] = draw.choice([-7, np.iinfo(dtype).min, np.iinfo(dtype).max])
+        a, b = a.astype(dtype), b.astype(dtype)
+        yield Case("Div", [a, b], expected=as_python(truncated, a, b))
+        yield Case("Mod", [a, b], expected=as_python(lambda a, b: a % b, a, b))
+        yield Case("Mod", [a, b], {"fmod": 1}, expected=as_python(lambda a, b: a - b * truncated(a, b), a, b))
+
+
 def casts(draw):
     dtypes = [*NUMBERS, "bool"]
-    x = np.float32([-1.9, 300.5, 2**31, -(2**31), np.nan, 1e30] * 4)
-    low_bits = ints([-1, 300, 2**31, -(2**31), 0, INT64.max] * 4)
+    x = np.float32([-1.9, 300.5, 2**31, -(2**31), np.nan, 1e30, -np.inf] * 4)
+    low_bits = ints([-1, 300, 2**31, -(2**31), 0, INT64.max, INT64.min] * 4)
     for kept in (slice(2), slice(None)):
-        yield Case("Cast", [x[kept]], {"to": 6}, expected=[low_bits[kept].astype(np.int32)])
+        yield Case("Cast", [x[kept]], {"to": 6}, expected=[low_bits[kept].clip(-(2**31), 2**31 - 1).astype(np.int32)])
+        yield Case("Cast", [x[kept]], {"to": 7}, expected=[low_bits[kept]])
         yield Case("Cast", [x[kept]], {"to": 2}, expected=[low_bits[kept].astype(np.uint8)])
     for source in dtypes:
         for target in ["float32", *(draw.choice([*dtypes, "bfloat16"]) for _ in range(3))]:
@@ -325,7 +359,7 @@ def reductions(draw):
         yield Case(op, [x], {"axis": 1})
 
 
-FAMILIES = [unary, binary, narrow, casts, shapes, movement, indexing, reductions]
+FAMILIES = [unary, binary, narrow, long_rows, casts, shapes, movement, indexing, reductions]
 
 
 @pytest.mark.kernels

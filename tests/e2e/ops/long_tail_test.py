@@ -15,10 +15,10 @@ ELEMENTS = ["float32", "float64", "float16", "int64", "uint8", "bool", "string"]
 
 
 def top_k(draw):
-    for _ in range(40):
-        x = draw.tensor(draw.shape(1), draw.choice(["float32"] * 4 + NUMBERS), extremes=True)
+    for shape in [*(draw.shape(1) for _ in range(36)), *[(2, 700)] * 8]:
+        x = draw.tensor(shape, draw.choice(["float32"] * 4 + NUMBERS), extremes=True)
         axis, largest = draw.number(-x.ndim, x.ndim - 1), draw.number(0, 1)
-        k = draw.number(0, x.shape[axis])
+        k = draw.number(0, x.shape[axis] // draw.choice([1, 1, 9]))
         ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
         order = np.argsort(-ranks if largest else ranks, axis, kind="stable").take(range(k), axis)
         expected = [np.take_along_axis(x, order, axis), order]
@@ -38,7 +38,7 @@ def filters(draw):
 def unique(draw):
     for _ in range(25):
         dtype = draw.choice(["float32", "int64", "int8", "uint64", "string"])
-        shape = draw.shape(1, 3, empty=False)
+        shape = draw.choice([draw.shape(1, 3, empty=False)] * 3 + [(300,)])
         axis = draw.choice([None, draw.number(-len(shape), len(shape) - 1)]) if dtype != "string" else None
         x = draw.tensor(shape, dtype, extremes=True) if axis is None else draw.tensor(shape, "bool").astype(dtype)
         _, firsts, inverse, counts = np.unique(x, True, True, True, axis)
