@@ -29,7 +29,8 @@ def filled(number, count=8 * SLAB):
     return np.arange(number, number + count, dtype=np.float32)
 
 
-def test_any_run_of_rewrites_reads_back_from_the_store(start):
+@pytest.mark.parametrize("turns", [60, pytest.param(600, marks=pytest.mark.full)])
+def test_any_run_of_rewrites_reads_back_from_the_store(start, turns):
     """A value moves between slabs, blocks, a sheet and its own row, as more or less of it changes."""
     daemon, random = start("--scope-cache", "1"), np.random.default_rng(5)
     daemon.upload(
@@ -38,7 +39,7 @@ def test_any_run_of_rewrites_reads_back_from_the_store(start):
     daemon.upload("t", {"nodes": [{"name": "v", "op": "Variable", "shape": [3 * SLAB + 5]}], "outputs": ["v"]})
     initial = daemon.infer("t", {})["v"]
     scopes, expected = [Scope(daemon, name).create() for name in "ab"], [{}, {}]
-    for turn in range(120):
+    for turn in range(turns):
         scope, values, name = scopes[turn % 2], expected[turn % 2], random.choice(["m/v", "t/v"])
         np.testing.assert_equal(held(scope), values)
         value = values.get(name, initial).copy()
@@ -53,7 +54,7 @@ def test_any_run_of_rewrites_reads_back_from_the_store(start):
         if random.random() < 0.1:
             scope.post("erase", names=[name])
             del values[name]
-    assert metric(daemon, "tensord_scope_loads_total") > 60
+    assert metric(daemon, "tensord_scope_loads_total") > turns / 2
     scopes[0].put("words", words := np.array([letter * 70_000 for letter in "abcde"], object))
     daemon.restart()
     assert (scopes[0].get("words") == words).all()
