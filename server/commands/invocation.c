@@ -60,12 +60,27 @@ static bool read_arguments(const td_command *command, int argc, char **argv, td_
            td_fail(err, TD_INVALID, "name a model");
 }
 
-/* Of a folder of numbered versions, the newest. */
+/* In a folder, the newest of its numbered versions, or else its only model. NULL on failure. */
+static const char *find_model(const char *path, td_arena *arena, td_error *err) {
+    td_found_list found = {0};
+    if (!td_path_is_folder(path)) return path;
+    if (!td_folder_versions(path, &found, arena, err)) return NULL;
+    const char *folder = found.count ? found.items[0].path : path;
+    if (td_import_recognises(folder)) return folder;
+    if (!td_folder_models(folder, &found, arena, err)) return NULL;
+    if (found.count == 1) return find_model(found.items[0].path, arena, err);
+    if (found.count)
+        td_error_set(err, TD_INVALID, "%s holds %zu models; name one, such as %s", folder, found.count,
+                     found.items[0].path);
+    else
+        td_error_set(err, TD_NOT_FOUND, "%s holds no model file (.onnx, .pb or .json)%s", folder,
+                     td_path_is_model(path) ? "; an ensemble's steps are joined only by `tensord serve`" : "");
+    return NULL;
+}
+
 static td_model *load(const char *path, td_error *err) {
     td_arena arena = {0};
-    td_found_list versions = {0};
-    if (td_path_is_folder(path) && !td_folder_versions(path, &versions, &arena, err)) path = NULL;
-    if (path && versions.count) path = td_folder_main_file(versions.items[0].path, NULL, &arena, err);
+    path = find_model(path, &arena, err);
     td_progress *progress = td_progress_start("loading the model", 0);
     td_model *model = path ? td_import_path(path, err) : NULL;
     td_progress_stop(progress);

@@ -47,6 +47,11 @@ def test_a_folder_of_versions_means_the_newest(tmp_path):
     assert json.loads(printed("run", "--", tmp_path))["outputs"]["y"]["data"] == 10
 
 
+def test_a_folder_with_one_model_means_that_model(saved, tmp_path):
+    saved(graph(node("y", "Constant", value=7)))
+    assert json.loads(printed("run", tmp_path))["outputs"]["y"]["data"] == 7
+
+
 def test_npy_files_keep_their_values(saved, tmp_path):
     grid = np.arange(24).reshape(2, 3, 4)
     arrays = {dtype: grid.astype(dtype) for dtype in ("float16", "float64", "int8", "uint64", "bool")}
@@ -76,6 +81,8 @@ def test_npy_files_keep_their_values(saved, tmp_path):
         (["run", IRIS, "--feed", "measurements=absent.npy"], 1, "absent.npy"),
         (["run", IRIS, "--feed", f"measurements={ROOT}/README.md"], 1, "README.md is no .npy or .json file"),
         ([IRIS], 2, f"try: tensord serve {IRIS}"),
+        (["inspect", ROOT / "examples"], 1, f"holds 3 models; name one, such as {ROOT}/examples/counter.json"),
+        (["inspect", ROOT / "examples/embeddings/embed"], 1, "joined only by `tensord serve`"),
         (["inspect", "absent.onnx"], 1, "absent.onnx"),
         (["bench", IRIS, "--seconds", "soon"], 1, "'soon'"),
         (["bench", IRIS, "--dim", "rows=2"], 1, "'rows'"),

@@ -18,11 +18,13 @@ import pytest
 
 from examples.voice.listen import CHUNK, CONTEXT, RATE, listen
 from tests.support import oracle, streams, zoo
+from tests.support.client import ServerError
 from tests.support.daemon import Daemon, environment, wait_until
 from tests.support.paths import BINARY, ROOT
 
 MARKER = "<!-- The tests run the examples on this page. -->"
-PAGES = [page for page in [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))] if MARKER in page.read_text()]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [page for page in MANUAL if MARKER in page.read_text()]
 STREAMING, EMBEDDINGS = ROOT / "docs/streaming.md", ROOT / "docs/embeddings.md"
 BLOCK = re.compile(r"^```(\w+) *(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
@@ -77,6 +79,17 @@ def test_examples_print_what_the_page_shows(page, follow, examples):
     follow(page, examples)
 
 
+def test_links_lead_somewhere():
+    for page in MANUAL:
+        for file_name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / file_name if file_name else page
+            assert target.exists(), f"{page.name} links to {file_name}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+                assert anchor in anchors, f"{page.name} links to {file_name}#{anchor}"
+
+
 def test_calls_outlast_a_crash(follow, corpus):
     Path("silero_vad.onnx").symlink_to(corpus / "silero-vad/silero_vad.onnx")
     with wave.open(str(corpus / "silero-vad/test.wav")) as whole, wave.open("test.wav", "w") as first_seconds:
@@ -109,12 +122,18 @@ def test_embeddings_are_right_before_and_after_the_model_is_replaced(follow):
 
     replace_model("minilm")
     zoo.download("Xenova/all-MiniLM-L6-v2", "tokenizer.json", Path("tokenizer.json"))
-    address = f"127.0.0.1:{follow(EMBEDDINGS).port}"
+    daemon = follow(EMBEDDINGS)
+    address = f"127.0.0.1:{daemon.port}"
     sentences = ["", "Naïve café, 東京", "many words " * 20]
     session = oracle.open_session(zoo.path("minilm"))
     means = np.array([session.run(None, tokenize([sentence]))[0][0].mean(0) for sentence in sentences])
     expected = means / np.linalg.norm(means, axis=1, keepdims=True)
     oracle.assert_close(embed(address, sentences), expected)
+
+    daemon.headers["X-API-Key"] = Path("key").read_text().strip()
+    with pytest.raises(ServerError, match=r"^400 "):
+        daemon.infer("embed", zoo.feeds("minilm", tokens=513))
+    assert "[1, 513]" in daemon.log
 
     replace_model("minilm-int8")
     wait_until(lambda: oracle.relative_error(embed(address, sentences), expected) > 1e-3, "the other model's answers")
