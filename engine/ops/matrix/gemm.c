@@ -12,15 +12,6 @@ static td_view matrix_view(const td_tensor *matrix, bool transposed) {
     return td_view_of(&matrix->shape, (td_int_list){swapped, transposed ? 2 : 0});
 }
 
-static bool broadcasts_to(const td_shape *from, const td_shape *to) {
-    if (from->rank > to->rank) return false;
-    for (int back = 1; back <= from->rank; back++) {
-        int64_t dim = from->dims[from->rank - back];
-        if (dim != 1 && td_dim_clash(dim, to->dims[to->rank - back])) return false;
-    }
-    return true;
-}
-
 static bool gemm_shape(td_infer *c, td_error *err) {
     const gemm_attrs *attrs = c->attrs;
     if (c->in[0]->shape.rank != 2 || c->in[1]->shape.rank != 2)
@@ -31,7 +22,7 @@ static bool gemm_shape(td_infer *c, td_error *err) {
         return td_fail(err, TD_INVALID, "cannot multiply %s by %s: the inner dimensions differ", TD_SHAPE_TEXT(&a),
                        TD_SHAPE_TEXT(&b));
     c->out[0].shape = TD_SHAPE(a.dims[0], b.dims[1]);
-    if (c->in[2] && !broadcasts_to(&c->in[2]->shape, &c->out[0].shape))
+    if (c->in[2] && !td_broadcasts_to(&c->in[2]->shape, &c->out[0].shape))
         return td_fail(err, TD_INVALID, "C has shape %s, which does not broadcast to the product's %s",
                        TD_SHAPE_TEXT(&c->in[2]->shape), TD_SHAPE_TEXT(&c->out[0].shape));
     return true;
@@ -104,10 +95,7 @@ static void gemm_grad(td_grad *g) {
     if (g->wanted[1])
         g->dx[1] = attrs->transB ? scaled_product(g, dy, true, a, attrs->transA)
                                  : scaled_product(g, a, !attrs->transA, dy, false);
-    if (addend && g->wanted[2]) {
-        g->dx[2] = td_sum_like(g->graph, dy, addend);
-        if (attrs->beta != 1) g->dx[2] = td_scale(g->graph, g->dx[2], attrs->beta);
-    }
+    if (addend && g->wanted[2]) g->dx[2] = td_scale(g->graph, td_sum_like(g->graph, dy, addend), attrs->beta);
 }
 
 static bool gemm_batch(const td_node *node, int input, int axis) {

@@ -1,6 +1,7 @@
 /* LayerNormalization and RMSNormalization, over the axes from `axis` on. The scale may be left out. */
 #include "engine/kernels/kernels.h"
 #include "engine/kernels/rows.h"
+#include "engine/ops/matrix/multiply.h"
 #include "engine/ops/support/build.h"
 
 #include <math.h>
@@ -50,14 +51,6 @@ static void norm_expand(td_expansion *e) {
     if (bias) e->out[Y] = td_add(e->graph, e->out[Y], bias);
 }
 
-static bool fits_row(const td_shape *parameter_shape, const td_shape *x) {
-    for (int back = 1; back <= parameter_shape->rank; back++) {
-        int64_t dim = parameter_shape->dims[parameter_shape->rank - back];
-        if (back > x->rank || (dim != 1 && td_dim_clash(dim, x->dims[x->rank - back]))) return false;
-    }
-    return true;
-}
-
 static bool norm_shape(td_infer *c, td_error *err) {
     const norm_attrs *attrs = c->attrs;
     const td_shape *x = &c->in[X]->shape;
@@ -66,7 +59,7 @@ static bool norm_shape(td_infer *c, td_error *err) {
     for (int input = SCALE; input < c->input_count; input++) {
         if (!c->in[input]) continue;
         const td_shape *shape = &c->in[input]->shape;
-        if (!fits_row(shape, x) || (c->concrete && td_shape_count(shape) != td_shape_span(x, axis, x->rank)))
+        if (!td_broadcasts_to(shape, x) || (c->concrete && td_shape_count(shape) != td_shape_span(x, axis, x->rank)))
             return td_fail(err, TD_INVALID, "the %s has shape %s, but the input %s is normalised from axis %d",
                            input == SCALE ? "scale" : "bias", TD_SHAPE_TEXT(shape), TD_SHAPE_TEXT(x), axis);
     }

@@ -34,8 +34,7 @@ void td_add_broadcast_residual(const td_call *c, const td_tensor *sums, const td
     td_walk_broadcast(&walk, &c->out->shape, (const td_tensor *[]){c->out, sums, residual}, 3);
     td_block block = {.data = {c->out->data, sums->data, residual->data}};
     td_walk_run(&walk, c->context->team, &block, td_elementwise_apply, &add);
-    size_t count = td_tensor_count(c->out);
-    td_kernels_get()->activation->apply(activation, c->out->data, c->out->data, 1, count, count);
+    td_activate(activation, TD_FLOAT32, c->out->data, c->out->data, td_tensor_count(c->out));
 }
 
 static td_gemm as_float32(const td_product *p) {
@@ -122,6 +121,15 @@ td_view td_view_of(const td_shape *shape, td_int_list order) {
         view.strides[axis] = strides[source];
     }
     return view;
+}
+
+bool td_broadcasts_to(const td_shape *from, const td_shape *to) {
+    if (from->rank > to->rank) return false;
+    for (int back = 1; back <= from->rank; back++) {
+        int64_t dim = from->dims[from->rank - back];
+        if (dim != 1 && td_dim_clash(dim, to->dims[to->rank - back])) return false;
+    }
+    return true;
 }
 
 td_shape td_stack_shape(const td_shape *shape) {

@@ -40,6 +40,9 @@ typedef struct {
 /* Axis i of the view is axis order[i] of `shape`. An empty order changes nothing. */
 td_view td_view_of(const td_shape *shape, td_int_list order);
 
+/* Whether broadcasting may make `to` of `from`. */
+bool td_broadcasts_to(const td_shape *from, const td_shape *to);
+
 /* All axes but the last two. */
 td_shape td_stack_shape(const td_shape *shape);
 
