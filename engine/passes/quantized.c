@@ -3,6 +3,7 @@
  * them. Ops that only move or pick elements work on the bytes themselves. */
 #include "engine/passes/quantized.h"
 
+#include "engine/ops/quantized/integer_conv.h"
 #include "engine/ops/support/attrs.h"
 #include "engine/ops/support/build.h"
 #include "engine/passes/layout.h"
@@ -11,8 +12,8 @@
 
 #include <math.h>
 
-/* Up to here no sum can overflow. */
-enum { LONGEST_SUM = INT32_MAX / (UINT8_MAX * UINT8_MAX) };
+/* Up to here no sum can overflow, even with the whole part of a bias. */
+enum { LONGEST_SUM = (INT32_MAX - (1 << 24)) / (UINT8_MAX * UINT8_MAX) };
 
 bool td_is_per_tensor(const td_node *conversion) {
     return conversion && td_is_single(conversion->in[TD_SCALE]) &&
@@ -140,12 +141,19 @@ static td_value *gather_first(const td_node *gather) {
         TD_NO_ATTRS);
 }
 
+static bool holds_sums(td_dtype dtype, const td_node *conv) {
+    td_shape weights = td_shape_of_list(((const td_integer_attrs *)conv->attrs)->weight_shape);
+    return dtype == TD_FLOAT64 ||
+           (dtype == TD_FLOAT32 && td_shape_product(&weights, 1, weights.rank) <= TD_LONGEST_FLOAT32_SUM);
+}
+
 /* MatMulInteger and ConvInteger end by casting back sums that are integers already. */
 static td_value *cancel_casts(const td_node *cast) {
     td_value *source = cast->in[0];
     td_node *transpose = td_made_by(source, "Transpose");
     td_node *widen = td_made_by(transpose ? transpose->in[0] : source, "Cast");
-    if (cast->out->type.dtype != TD_INT32 || !widen || !td_made_by(widen->in[0], "IntegerConv")) return NULL;
+    td_node *conv = widen ? td_made_by(widen->in[0], "IntegerConv") : NULL;
+    if (cast->out->type.dtype != TD_INT32 || !conv || !holds_sums(widen->out->type.dtype, conv)) return NULL;
     return transpose ? td_emit_changed(transpose, TD_IN(widen->in[0]), TD_NO_ATTRS) : widen->in[0];
 }
 

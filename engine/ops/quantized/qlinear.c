@@ -41,7 +41,7 @@ static td_value *centred(td_graph *graph, td_value *x, td_value *zero, int64_t a
 static void matmul_integer_expand(td_expansion *e) {
     const td_shape *a = &e->in[0]->type.shape;
     int64_t depth = a->rank > 0 ? a->dims[a->rank - 1] : TD_OPEN;
-    td_dtype dtype = td_dim_known(depth) && depth <= (1 << 24) / (UINT8_MAX * UINT8_MAX) ? TD_FLOAT32 : TD_FLOAT64;
+    td_dtype dtype = td_dim_known(depth) && depth <= TD_LONGEST_FLOAT32_SUM ? TD_FLOAT32 : TD_FLOAT64;
     td_value *sums = TD_EMIT(e->graph, "MatMul", centred(e->graph, e->in[0], e->in[2], -2, dtype),
                              centred(e->graph, e->in[1], e->in[3], -1, dtype));
     e->out[0] = td_cast(e->graph, sums, TD_INT32);

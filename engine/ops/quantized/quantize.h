@@ -9,6 +9,9 @@
 
 enum { TD_BYTES = TD_BIT(TD_INT8) | TD_BIT(TD_UINT8) };
 
+/* Float32 holds any sum of this many products of bytes exactly. */
+enum { TD_LONGEST_FLOAT32_SUM = (1 << 24) / (UINT8_MAX * UINT8_MAX) };
+
 /* The inputs of QuantizeLinear and DequantizeLinear. */
 enum { TD_QUANTIZED, TD_SCALE, TD_ZERO_POINT };
 
