@@ -22,16 +22,15 @@ typedef struct {
 } partition;
 
 typedef struct {
-    int32_t *sums, *row_sums;
+    int32_t *row_sums;
     uint8_t *gathered, *rows;
 } workspace;
 
 static workspace carve_workspace(const partition *split, td_carver *carver) {
     workspace space;
-    space.sums = td_carve(carver, TD_INTEGER_STRIP_ROWS * split->convolution->method->panel_columns, sizeof(int32_t));
     space.row_sums = td_carve(carver, split->block_rows, sizeof(int32_t));
-    space.gathered = td_carve(carver, GATHERED_ROWS * split->depth + SHORT_COPY, 1);
-    space.rows = td_carve(carver, split->block_rows * split->row_bytes + SHORT_COPY, 1);
+    space.gathered = td_carve(carver, GATHERED_ROWS * split->row_bytes + TD_ALIGNMENT, 1);
+    space.rows = td_carve(carver, split->block_rows * split->row_bytes + TD_ALIGNMENT, 1);
     return space;
 }
 
@@ -94,33 +93,32 @@ static size_t count_inner(const td_integer_convolution *convolution, const td_wi
         return 0;
     ptrdiff_t after =
         ((ptrdiff_t)(convolution->images * td_window_inputs(&convolution->window)) - (last_line + 1) * width->input);
-    ptrdiff_t room = width->input - first - width->size - (after < SHORT_COPY ? SHORT_COPY : 0);
+    ptrdiff_t overrun = (ptrdiff_t)td_divide_up(TD_ALIGNMENT, convolution->filter.input_channels);
+    ptrdiff_t room = width->input - first - width->size - TD_MAX(overrun - after, 0);
     return room < 0 ? 0 : (size_t)TD_MIN(room / width->stride + 1, width->output - cursor->at[TD_WIDTH]);
 }
 
 /* `gather` for `count` such windows, into rows `stride` apart. */
-static void gather_inner(const td_integer_convolution *convolution, const td_window_cursor *cursor, size_t count,
-                         uint8_t *to, size_t stride) {
+static void gather_inner(const partition *split, const td_window_cursor *cursor, size_t count, uint8_t *to,
+                         size_t stride) {
+    const td_integer_convolution *convolution = split->convolution;
     const td_window_axis height = convolution->window.axes[TD_HEIGHT], width = convolution->window.axes[TD_WIDTH];
-    size_t channels = convolution->filter.input_channels, run = (size_t)width.size * channels;
+    size_t channels = convolution->filter.input_channels;
     ptrdiff_t corner = td_window_line(&convolution->window, cursor, 0, 0) * width.input +
                        td_window_source(&width, cursor->at[TD_WIDTH], 0);
-    const uint8_t *from = convolution->x + (size_t)corner * channels;
-    size_t line_step = (size_t)(height.dilation * width.input) * channels;
-    for (; count > 0; count--, to += stride, from += (size_t)width.stride * channels)
-        for (size_t y = 0; y < (size_t)height.size; y++)
-            for (size_t at = 0; at < run; at += SHORT_COPY)
-                memcpy(to + y * run + at, from + y * line_step + at, SHORT_COPY);
+    split->kernels->integer->copy_runs(&(td_integer_runs){
+        to, convolution->x + (size_t)corner * channels, count, stride, (size_t)width.stride * channels,
+        (size_t)height.size, (size_t)(height.dilation * width.input) * channels, (size_t)width.size * channels});
 }
 
-static void gather_rows(const td_integer_convolution *convolution, size_t group, size_t first, size_t count,
-                        uint8_t *to, size_t stride) {
+static void gather_rows(const partition *split, size_t group, size_t first, size_t count, uint8_t *to, size_t stride) {
+    const td_integer_convolution *convolution = split->convolution;
     td_window_cursor cursor = td_window_seek(&convolution->window, first);
     for (size_t done; count > 0; count -= done, to += done * stride) {
         size_t inner = count_inner(convolution, &cursor);
         done = inner ? TD_MIN(inner, count) : 1;
         if (inner)
-            gather_inner(convolution, &cursor, done, to, stride);
+            gather_inner(split, &cursor, done, to, stride);
         else
             gather(convolution, &cursor, group, to);
         td_window_advance(&convolution->window, &cursor, (ptrdiff_t)done);
@@ -132,28 +130,24 @@ static void gather_rows(const td_integer_convolution *convolution, size_t group,
 static void prepare_rows(const partition *split, workspace space, td_integer_strip *strip, size_t group, size_t first,
                          size_t count) {
     const td_integer_convolution *convolution = split->convolution;
-    const td_integer_method *method = convolution->method;
-    uint8_t flip = convolution->is_signed != method->takes_signed ? 0x80 : 0;
-    bool widens = method->step == 2, converts = flip || widens || strip->b_zeros;
+    const td_integer_kernels *kernels = split->kernels->integer;
+    const size_t depth = split->depth, stride = strip->steps * convolution->method->step;
+    uint8_t flip = td_integer_flip(convolution);
+    bool widens = convolution->method->step == 2, converts = flip || widens;
     bool in_rows = convolution->filter.groups == 1 && td_window_is_identity(&convolution->window);
-    strip->a_zero = convolution->zero + (!flip ? 0 : convolution->is_signed ? 0x80 : -0x80);
-    strip->a_stride = split->row_bytes;
-    strip->a = space.rows;
-    if (in_rows && !converts && split->depth == split->row_bytes) {
-        strip->a = convolution->x + first * split->depth;
-    } else if (!in_rows && !converts) {
-        gather_rows(convolution, group, first, count, space.rows, split->row_bytes);
-    } else {
-        for (size_t i = 0; i < count; i++) {
-            size_t waiting = i % GATHERED_ROWS;
-            if (!in_rows && waiting == 0)
-                gather_rows(convolution, group, first + i, TD_MIN(GATHERED_ROWS, count - i), space.gathered,
-                            split->depth);
-            const uint8_t *bytes =
-                in_rows ? convolution->x + (first + i) * split->depth : space.gathered + waiting * split->depth;
-            space.row_sums[i] = (int32_t)split->kernels->integer->prepare_row(space.rows + i * split->row_bytes, bytes,
-                                                                              split->depth, flip, widens);
-        }
+    bool in_place = in_rows && depth == stride;
+    strip->a = in_place && !converts ? convolution->x + first * depth : space.rows;
+    for (size_t done = 0, rows; done < count; done += rows) {
+        rows = converts && !in_place ? TD_MIN(GATHERED_ROWS, count - done) : count;
+        uint8_t *gathered = converts ? space.gathered : space.rows;
+        const uint8_t *bytes = in_place ? convolution->x + first * depth : gathered;
+        if (!in_rows) gather_rows(split, group, first + done, rows, gathered, stride);
+        for (size_t i = 0; in_rows && !in_place && i < rows; i++)
+            memcpy(gathered + i * stride, convolution->x + (first + done + i) * depth, depth);
+        if (converts) kernels->convert(space.rows + done * split->row_bytes, bytes, rows * stride, flip, widens);
+        for (size_t i = 0; strip->b_zeros && i < rows; i++)
+            space.row_sums[done + i] = kernels->sum(bytes + i * stride, depth, convolution->is_signed ? 0x80 : 0) -
+                                       (convolution->method->takes_signed ? 0x80 * (int32_t)depth : 0);
     }
 }
 
@@ -166,30 +160,32 @@ static void run_group(const partition *split, workspace space, size_t group, siz
     size_t first = index % split->parts_across * split->part_columns,
            end = TD_MIN(first + split->part_columns, columns);
     td_integer_group weights = td_integer_group_at(method, &convolution->filter, convolution->packed, group);
-    td_integer_strip strip = {.steps = split->row_bytes / sizeof(int32_t),
-                              .sums = space.sums,
+    td_integer_strip strip = {{&convolution->epilogue, .y_stride = convolution->filter.output_channels,
+                               .a_zero = td_integer_zero(convolution)},
+                              .steps = split->row_bytes / sizeof(int32_t),
+                              .a_stride = split->row_bytes,
                               .b_zeros = *weights.has_zeros ? weights.zeros : NULL};
+    td_integer_block *block = &strip.block;
     prepare_rows(split, space, &strip, group, first_row, rows);
     const uint8_t *a = strip.a;
-    size_t column_bytes = strip.steps * method->step, strips = td_divide_up(rows, TD_INTEGER_STRIP_ROWS);
+    size_t strips = td_divide_up(rows, TD_INTEGER_STRIP_ROWS);
     size_t strip_rows = td_round_up(td_divide_up(rows, strips), TD_INTEGER_TILE_ROWS);
-    for (size_t column = first; column < end; column += method->panel_columns) {
-        strip.columns = TD_MIN(method->panel_columns, end - column);
-        strip.b = weights.panels + column * column_bytes;
-        strip.column_sums = weights.column_sums + column;
+    const size_t *start = weights.starts + first / method->panel_columns;
+    for (size_t column = first; column < end; column += method->panel_columns, start++) {
+        block->column = group * columns + column;
+        block->columns = TD_MIN(method->panel_columns, end - column);
+        block->column_sums = weights.column_sums + column;
+        strip.b = weights.panels + start[0];
         if (strip.b_zeros) strip.b_zeros = weights.zeros + column;
-        bool last = column + strip.columns == end;
-        strip.upcoming = (const char *)strip.b + (last ? 0 : method->panel_columns * column_bytes);
-        strip.upcoming_bytes = last ? 0 : method->panel_columns * column_bytes / strips;
-        for (size_t row = 0; row < rows; row += strip.rows, strip.upcoming += strip.upcoming_bytes) {
-            strip.rows = TD_MIN(strip_rows, rows - row);
+        bool last = column + block->columns == end;
+        strip.upcoming = (const char *)weights.panels + start[!last];
+        strip.upcoming_bytes = last ? 0 : (start[2] - start[1]) / strips;
+        for (size_t row = 0; row < rows; row += block->rows, strip.upcoming += strip.upcoming_bytes) {
+            block->row = first_row + row;
+            block->rows = TD_MIN(strip_rows, rows - row);
             strip.a = a + row * strip.a_stride;
             strip.row_sums = space.row_sums + row;
             method->multiply(&strip);
-            split->kernels->integer->finish(&convolution->epilogue,
-                                            &(td_integer_block){space.sums, false, method->panel_columns,
-                                                                first_row + row, strip.rows, group * columns + column,
-                                                                strip.columns, convolution->filter.output_channels});
         }
     }
 }
@@ -200,17 +196,20 @@ static void run_part(void *context, size_t index, int thread) {
     for (size_t group = 0; group < split->convolution->filter.groups; group++) run_group(split, space, group, index);
 }
 
-size_t td_integer_scratch(const td_integer_convolution *convolution, size_t threads) {
-    if (td_integer_is_depthwise(&convolution->filter)) return td_integer_depthwise_scratch(convolution, threads);
-    return threads * lay_out(convolution).workspace_size;
+static size_t scratch_for(const td_integer_method *method, td_integer_convolution convolution, size_t threads) {
+    convolution.method = method;
+    if (td_filter_is_depthwise(&convolution.filter)) return td_integer_depthwise_scratch(&convolution, threads);
+    return threads * lay_out(&convolution).workspace_size;
 }
 
-void td_integer_run(const td_kernels *kernels, td_team *team, const td_integer_convolution *convolution,
-                    void *scratch) {
-    if (td_integer_is_depthwise(&convolution->filter)) {
-        td_integer_depthwise_run(kernels, team, convolution, scratch);
-        return;
-    }
+size_t td_integer_scratch(const td_integer_convolution *convolution, size_t threads) {
+    size_t own = scratch_for(convolution->method, *convolution, threads);
+    size_t widening = scratch_for(convolution->method->widening, *convolution, threads);
+    return TD_MAX(own, widening);
+}
+
+static void run_product(const td_kernels *kernels, td_team *team, const td_integer_convolution *convolution,
+                        void *scratch) {
     partition split = lay_out(convolution);
     split.kernels = kernels;
     split.workspaces = scratch;
@@ -229,4 +228,12 @@ void td_integer_run(const td_kernels *kernels, td_team *team, const td_integer_c
     split.parts_across = td_divide_up(columns, split.part_columns);
     td_parallel_for(threads > 1 ? team : NULL, td_divide_up(split.rows, split.block_rows) * split.parts_across,
                     run_part, &split);
+}
+
+void td_integer_run(const td_kernels *kernels, td_team *team, const td_integer_convolution *convolution,
+                    void *scratch) {
+    td_integer_convolution settled = *convolution;
+    settled.method = td_integer_packed_for(convolution->method, convolution->packed);
+    (td_filter_is_depthwise(&settled.filter) ? td_integer_depthwise_run : run_product)(kernels, team, &settled,
+                                                                                       scratch);
 }

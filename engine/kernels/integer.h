@@ -11,10 +11,10 @@
 /* A way to multiply bytes. Weights are packed for one of them. */
 typedef struct td_integer_method td_integer_method;
 
-/* With the CPU's dot-product instructions (VNNI, AVX-VNNI or Arm's SDOT) if it has any for this set. */
-const td_integer_method *td_integer_best(const td_kernels *kernels);
-/* Without them. */
-const td_integer_method *td_integer_widening(const td_kernels *kernels);
+/* Whether the CPU has dot-product instructions (VNNI, AVX-VNNI or Arm's SDOT) for this set. */
+bool td_integer_has_dot(const td_kernels *kernels);
+/* The methods that the CPU runs, best first; NULL past the last. */
+const td_integer_method *td_integer_method_at(const td_kernels *kernels, size_t index);
 
 typedef struct {
     const uint8_t *data; /* element k of output channel j is at j * column_stride + k * depth_stride */
@@ -22,12 +22,14 @@ typedef struct {
     bool is_signed;
     const uint8_t *zeros; /* of the same type, or NULL */
     size_t zero_stride;   /* 1, or 0 if all channels share one */
+    size_t width;         /* of the window */
 } td_integer_weights;
 
 /* A channel's elements are in the order [input channel of its group][tap]. */
 size_t td_integer_packed_bytes(const td_integer_method *method, const td_filter *filter);
+size_t td_integer_pack_scratch(const td_integer_method *method, const td_filter *filter);
 void td_integer_pack(const td_integer_method *method, const td_filter *filter, void *packed,
-                     const td_integer_weights *weights);
+                     const td_integer_weights *weights, void *scratch);
 
 typedef enum { TD_SUMS_INT32, TD_SUMS_FLOAT32, TD_SUMS_INT8, TD_SUMS_UINT8 } td_integer_result;
 
@@ -35,7 +37,7 @@ typedef enum { TD_SUMS_INT32, TD_SUMS_FLOAT32, TD_SUMS_INT8, TD_SUMS_UINT8 } td_
  * is rounded and `zero` is added; there is then no residual, and the activation can only clamp. */
 typedef struct {
     td_integer_result result;
-    const float *scale, *whole_bias, *bias; /* one for each channel, or NULL */
+    const float *scale, *whole_bias, *bias; /* one for each channel, or NULL. `whole_bias` is integers below 2^24 */
     bool shares_scale;                      /* there is only one */
     const float *residual;                  /* shaped like y, or NULL */
     td_activation activation;

@@ -1,29 +1,15 @@
-#include "engine/kernels/nbits.h"
-
-#include "engine/base/size.h"
-#include "engine/kernels/isa/gemm_tile.h"
+/* Multiplies by weights of a few bits as floats. */
+#include "engine/kernels/isa/nbits_panel.h"
 
 extern const td_gemm_kernels TD_KERNEL(gemm);
 
-enum { SLAB_DEPTH = 128, LEAST_BLOCK = 16, AHEAD_BYTES = 4096 };
-
-#define EACH_VECTOR(v) TD_UNROLL for (size_t v = 0; v < TILE_VECTORS; v++)
+enum { SLAB_DEPTH = 128, LEAST_BLOCK = 16 };
 
 /* 2^bits more than the field: its bits go to the top of that power's fraction, which needs no conversion. */
 TD_INLINE vf32 raised_field(vf32 words, size_t bits, size_t index) {
     const size_t from = index * bits, to = 23 - bits;
     vu32 moved = from > to ? (vu32)words >> (from - to) : (vu32)words << (to - from);
     return (vf32)((moved & ((1u << bits) - 1) << to) | (uint32_t)(127 + bits) << 23);
-}
-
-TD_INLINE vf32 row_vector(const float *matrix, size_t row, size_t v) {
-    return vf32_load(matrix + row * PANEL_COLUMNS + v * TD_LANES);
-}
-
-TD_INLINE void prefetch_words(const float *words, size_t row) {
-    TD_UNROLL
-    for (size_t byte = 0; byte < PANEL_COLUMNS * sizeof(float); byte += TD_ALIGNMENT)
-        __builtin_prefetch((const char *)(words + row * PANEL_COLUMNS) + AHEAD_BYTES + byte);
 }
 
 /* Rows [first, first + count) of the panel as floats; `count` is rounded up to whole words. */
@@ -35,7 +21,7 @@ TD_INLINE void expand(size_t bits, const td_nbits_format *format, const td_nbits
         for (size_t v = 0; v < TILE_VECTORS; v++) {
             vf32 words = row_vector(panel.words, k / per_word, v);
             vf32 scale = row_vector(panel.scales, k >> block_shift, v),
-                 zero = row_vector(panel.zeros, k >> block_shift, v);
+                 zero = raised_zeros(bits, &panel, k >> block_shift, v);
             TD_UNROLL
             for (size_t i = 0; i < per_word; i++)
                 vf32_store(slab + i * PANEL_COLUMNS + v * TD_LANES, (raised_field(words, bits, i) - zero) * scale);
@@ -61,22 +47,18 @@ TD_INLINE void run_row(size_t bits, const td_nbits_format format, const td_nbits
     const float *a = product->a.data;
     vf32 totals[TILE_VECTORS] = {0};
     for (size_t k = 0, block = 0; k < format.depth; block++) {
-        vf32 sums[TILE_VECTORS] = {0}, words[TILE_VECTORS];
+        vf32 sums[TILE_VECTORS] = {0}, words[TILE_VECTORS], zeros[TILE_VECTORS];
+        EACH_COLUMN_VECTOR(v) zeros[v] = raised_zeros(bits, &panel, block, v);
         for (size_t end = TD_MIN(k + format.block_size, format.depth); k < end; k += per_word) {
             prefetch_words(panel.words, k / per_word);
-            EACH_VECTOR(v) words[v] = row_vector(panel.words, k / per_word, v);
+            EACH_COLUMN_VECTOR(v) words[v] = row_vector(panel.words, k / per_word, v);
             TD_UNROLL
-            for (size_t i = 0; i < per_word; i++) EACH_VECTOR(v)
-            sums[v] = vf32_fma(raised_field(words[v], bits, i) - row_vector(panel.zeros, block, v),
-                               vf32_splat(a[k + i]), sums[v]);
+            for (size_t i = 0; i < per_word; i++) EACH_COLUMN_VECTOR(v)
+            sums[v] = vf32_fma(raised_field(words[v], bits, i) - zeros[v], vf32_splat(a[k + i]), sums[v]);
         }
-        EACH_VECTOR(v) totals[v] = vf32_fma(sums[v], row_vector(panel.scales, block, v), totals[v]);
+        EACH_COLUMN_VECTOR(v) totals[v] = vf32_fma(sums[v], row_vector(panel.scales, block, v), totals[v]);
     }
-    for (size_t column = 0; column < product->columns; column += TD_LANES) {
-        size_t count = product->columns - column;
-        vf32 bias = product->epilogue.bias ? vf32_load_upto(product->epilogue.bias + column, count) : vf32_zero();
-        vf32_store_upto(product->c + column, totals[column / TD_LANES] + bias, count);
-    }
+    store_totals(product, totals);
 }
 
 TD_INLINE void run_bits(size_t bits, const td_nbits_format *format, const td_nbits_weights *panel,
@@ -87,7 +69,7 @@ TD_INLINE void run_bits(size_t bits, const td_nbits_format *format, const td_nbi
         run_slabs(bits, format, panel, *product);
 }
 
-static void run_panel(const td_nbits_format *format, const td_nbits_weights *panel, const td_gemm *product) {
+static void run_floats(const td_nbits_format *format, const td_nbits_weights *panel, const td_gemm *product) {
     if (format->bits == 2)
         run_bits(2, format, panel, product);
     else if (format->bits == 4)
@@ -96,4 +78,5 @@ static void run_panel(const td_nbits_format *format, const td_nbits_weights *pan
         run_bits(8, format, panel, product);
 }
 
-const td_nbits_kernels TD_KERNEL(nbits) = {.run_panel = run_panel};
+const td_nbits_kernels TD_KERNEL(nbits) = {run_floats, TD_KERNEL(nbits_digits_pay), TD_KERNEL(nbits_make_digits),
+                                           TD_KERNEL(nbits_run_digits)};

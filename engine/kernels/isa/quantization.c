@@ -2,10 +2,28 @@
 
 #include <math.h>
 
+/* Writes `total` bytes, where `value` is a vector of what they stand for: `count` of them from `at`. */
+#define WRITE_BYTES(writer, y, total, at, count, value)                                                                \
+    do {                                                                                                               \
+        vf32 four[4] = {0};                                                                                            \
+        size_t done = 0;                                                                                               \
+        for (; done + sizeof(vi32) <= (total); done += sizeof(vi32)) {                                                 \
+            EACH_OF_FOUR(i) {                                                                                          \
+                const size_t at = done + i * TD_LANES, count = TD_LANES;                                               \
+                four[i] = value;                                                                                       \
+            }                                                                                                          \
+            vi32_store((y) + done, round_to_bytes(writer, four));                                                      \
+        }                                                                                                              \
+        for (size_t at = done; at < (total); at += TD_LANES) {                                                         \
+            const size_t count = (total)-at;                                                                           \
+            four[0] = value;                                                                                           \
+            store_quarter((y) + at, round_to_bytes(writer, four), 0, count);                                           \
+        }                                                                                                              \
+    } while (0)
+
 static void quantize(void *y, const float *x, size_t total, td_byte_scale scale) {
     byte_writer writer = byte_writer_of(scale.is_signed, scale.zero, -INFINITY, INFINITY);
-    EACH_VECTOR(at, count, total,
-                write_bytes(writer, (uint8_t *)y + at, vf32_load_upto(x + at, count) / scale.scale, count));
+    WRITE_BYTES(writer, (uint8_t *)y, total, at, count, vf32_load_upto(x + at, count) / scale.scale);
 }
 
 static void dequantize(float *y, const void *x, size_t total, td_byte_scale scale) {
@@ -40,19 +58,19 @@ TD_INLINE vf32 read_operand(byte_reader reader, td_byte_operand operand, size_t 
                            : read_bytes(reader, operand.data + at, count);
 }
 
-static void multiply(const td_byte_arithmetic how, uint8_t *y, size_t total) {
+TD_INLINE void multiply(const td_byte_arithmetic how, uint8_t *y, size_t total) {
     td_byte_scale out = how.y_scale;
     byte_reader a = byte_reader_of(how.a.scale.is_signed, how.a.scale.zero);
     byte_reader b = byte_reader_of(how.b.scale.is_signed, how.b.scale.zero);
     byte_writer writer = byte_writer_of(out.is_signed, out.zero, how.low / out.scale, how.high / out.scale);
     float factor = how.a.scale.scale * how.b.scale.scale / out.scale;
-    EACH_VECTOR(at, count, total,
-                write_bytes(writer, y + at,
-                            read_operand(a, how.a, at, count) * read_operand(b, how.b, at, count) * factor, count));
+    WRITE_BYTES(writer, y, total, at, count,
+                read_operand(a, how.a, at, count) * read_operand(b, how.b, at, count) * factor);
 }
 
 /* All three zero points make one constant. ONNX Runtime rounds in the same places. */
-static void add(const td_byte_arithmetic how, uint8_t *y, size_t total) {
+TD_INLINE void add(bool may_repeat, td_byte_arithmetic how, uint8_t *y, size_t total) {
+    if (!may_repeat) how.a.repeats = how.b.repeats = false;
     td_byte_scale out = how.y_scale;
     byte_reader a = byte_reader_of(how.a.scale.is_signed, 0), b = byte_reader_of(how.b.scale.is_signed, 0);
     byte_writer writer = byte_writer_of(out.is_signed, 0, nearbyintf(how.low / out.scale) + (float)out.zero,
@@ -60,15 +78,18 @@ static void add(const td_byte_arithmetic how, uint8_t *y, size_t total) {
     vf32 a_factor = vf32_splat(how.a.scale.scale / out.scale), b_factor = vf32_splat(how.b.scale.scale / out.scale);
     vf32 constant =
         (float)out.zero - vf32_fma(a_factor, vf32_splat((float)how.a.scale.zero), b_factor * (float)how.b.scale.zero);
-    EACH_VECTOR(at, count, total,
-                write_bytes(writer, y + at,
-                            vf32_fma(read_operand(a, how.a, at, count), a_factor,
-                                     vf32_fma(read_operand(b, how.b, at, count), b_factor, constant)),
-                            count));
+    WRITE_BYTES(writer, y, total, at, count,
+                vf32_fma(read_operand(a, how.a, at, count), a_factor,
+                         vf32_fma(read_operand(b, how.b, at, count), b_factor, constant)));
 }
 
 static void combine(const td_byte_arithmetic *how, void *y, size_t total) {
-    (how->multiplies ? multiply : add)(*how, y, total);
+    if (how->multiplies)
+        multiply(*how, y, total);
+    else if (how->a.repeats || how->b.repeats)
+        add(true, *how, y, total);
+    else
+        add(false, *how, y, total);
 }
 
 const td_quantization_kernels TD_KERNEL(quantization) = {

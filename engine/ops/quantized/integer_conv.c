@@ -9,6 +9,8 @@ static td_filter filter_of(const td_integer_attrs *attrs) {
     return td_filter_of(&weights, attrs->sliding.group);
 }
 
+static const td_integer_method *best_method(void) { return td_integer_method_at(td_kernels_get(), 0); }
+
 static bool pack_types(td_infer *c, td_error *err) {
     (void)err;
     c->out[0].dtype = TD_INT32;
@@ -18,8 +20,8 @@ static bool pack_types(td_infer *c, td_error *err) {
 static bool pack_shape(td_infer *c, td_error *err) {
     (void)err;
     td_filter filter = filter_of(c->attrs);
-    c->out[0].shape =
-        TD_SHAPE((int64_t)(td_integer_packed_bytes(td_integer_best(td_kernels_get()), &filter) / sizeof(int32_t)));
+    c->out[0].shape = TD_SHAPE((int64_t)(td_integer_packed_bytes(best_method(), &filter) / sizeof(int32_t)));
+    c->scratch = td_integer_pack_scratch(best_method(), &filter);
     return true;
 }
 
@@ -33,8 +35,9 @@ static bool pack_run(const td_call *c, td_error *err) {
                                   .depth_stride = attrs->transposed ? filter.output_channels : 1,
                                   .is_signed = c->in[0]->dtype == TD_INT8,
                                   .zeros = c->in[1] ? c->in[1]->data : NULL,
-                                  .zero_stride = c->in[1] && td_tensor_count(c->in[1]) > 1};
-    td_integer_pack(td_integer_best(td_kernels_get()), &filter, c->out[0].data, &weights);
+                                  .zero_stride = c->in[1] && td_tensor_count(c->in[1]) > 1,
+                                  .width = (size_t)attrs->weight_shape.items[attrs->weight_shape.count - 1]};
+    td_integer_pack(best_method(), &filter, c->out[0].data, &weights, c->scratch);
     return true;
 }
 
@@ -74,8 +77,8 @@ static bool conv_shape(td_infer *c, td_error *err) {
     if (bytes == 0) return true;
 
     td_integer_convolution *convolution = c->state;
-    *convolution = (td_integer_convolution){td_integer_best(td_kernels_get()), filter_of(attrs), geometry.window,
-                                            geometry.images, .is_signed = c->in[TD_INTEGER_X]->dtype == TD_INT8};
+    *convolution = (td_integer_convolution){best_method(), filter_of(attrs), geometry.window, geometry.images,
+                                            .is_signed = c->in[TD_INTEGER_X]->dtype == TD_INT8};
     convolution->epilogue =
         (td_integer_epilogue){.result = attrs->result == TD_INT32     ? TD_SUMS_INT32
                                         : attrs->result == TD_FLOAT32 ? TD_SUMS_FLOAT32

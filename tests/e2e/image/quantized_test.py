@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from tests.support import oracle, zoo
 from tests.support.network import Network
@@ -161,6 +162,47 @@ def test_matmul_nbits(check_onnx):
         packed = whole(net, np.uint8, columns, blocks, block * bits // 8), scales(net, 0.1, columns, blocks), zeros
         a, bias = net.feed(net.normal(net.pick(1, 1, 2, 13), depth)), net.pick(None, net.normal(columns))
         net.fetch(net.MatMulNBits(a, *packed, None, bias, K=depth, N=columns, bits=bits, block_size=block, **MICROSOFT))
+    check_onnx(net.model(), net.feeds)
+
+
+def nbits_product(net, a, level):
+    """Returns the weights as floats."""
+    depth, columns = a.shape[1], 70
+    fields, factors = net.random.integers(0, 16, (columns, depth // 32, 32)), scales(net, 0.1, columns, depth // 32)
+    packed = (fields[..., ::2] | fields[..., 1::2] << 4).astype(np.uint8)
+    attributes = {"K": depth, "N": columns, "bits": 4, "block_size": 32, "accuracy_level": level}
+    net.fetch(net.MatMulNBits(net.feed(a), packed, factors, **attributes, **MICROSOFT))
+    return ((fields - 8) * factors[..., None].astype(float)).reshape(columns, depth).T
+
+
+@pytest.mark.kernels
+def test_matmul_nbits_rounds_no_more_than_its_accuracy_level_permits(run_onnx):
+    net = Network()
+    errors = {0: 4e-7, 1: 4e-7, 2: 3e-5, 3: 3e-5, 4: 7e-3}
+    cases = [(level, net.normal(rows, 384)) for level in errors for rows in (1, 7, 130)]
+    products = [a @ nbits_product(net, a, level) for level, a in cases]
+    outputs = run_onnx(net.model(), net.feeds)
+    for name, (level, _), exact in zip(net.outputs, cases, products, strict=True):
+        assert np.linalg.norm(outputs[name] - exact) < errors[level] * np.linalg.norm(exact), level
+
+
+@pytest.mark.kernels
+def test_matmul_nbits_at_the_ends_of_the_range(run_onnx):
+    net = Network()
+    a = net.normal(7, 64) * np.float32([1, 1e-35, 1e35, 0, 1, 1, 1])[:, None]
+    a[4, 5], a[5, 40] = np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        exact = (a[:, :, None] * nbits_product(net, a, 0)).sum(1)
+    (actual,) = run_onnx(net.model(), net.feeds).values()
+    for row, expected in zip(actual, exact, strict=True):
+        np.testing.assert_allclose(row, expected, atol=1e-5 * np.abs(expected[np.isfinite(expected)]).max(initial=0))
+
+
+def test_a_cast_that_changes_integer_sums_is_kept(check_onnx):
+    net = Network()
+    for depth, dtype in ((8, TensorProto.INT8), (8, TensorProto.BOOL), (3001, TensorProto.FLOAT)):
+        a, b = whole(net, np.uint8, 3, depth) | 128, whole(net, np.uint8, depth, 5) | 128
+        net.fetch(net.Cast(net.Cast(net.MatMulInteger(net.feed(a), b), to=dtype), to=TensorProto.INT32))
     check_onnx(net.model(), net.feeds)
 
 
