@@ -111,7 +111,7 @@ static void convert_prelu(td_onnx_call *call) {
     convert_broadcast(call);
 }
 
-/* An experimental op that early image models still hold. */
+/* The rest are experimental ops, which early image models and those converted from Core ML still hold. */
 static void convert_image_scaler(td_onnx_call *call) {
     td_graph *graph = call->graph;
     td_value *x = call->in[0];
@@ -120,6 +120,36 @@ static void convert_image_scaler(td_onnx_call *call) {
     bias = TD_EMIT(graph, "Unsqueeze", bias, TD_INT_VECTOR(graph, 1, 2));
     td_value *scale = td_scalar_like(graph, x, td_onnx_take_float(call, "scale", 1));
     call->out[0] = TD_EMIT(graph, "Add", TD_EMIT(graph, "Mul", x, scale), bias);
+}
+
+static void convert_affine(td_onnx_call *call) {
+    td_value *scaled = td_scale(call->graph, call->in[0], td_onnx_take_float(call, "alpha", 1));
+    call->out[0] = td_offset(call->graph, scaled, td_onnx_take_float(call, "beta", 0));
+}
+
+/* alpha * op(beta * x) */
+static void emit_scaled(td_onnx_call *call, const char *op) {
+    td_value *inner = td_scale(call->graph, call->in[0], td_onnx_take_float(call, "beta", 1));
+    call->out[0] = td_scale(call->graph, TD_EMIT(call->graph, op, inner), td_onnx_take_float(call, "alpha", 1));
+}
+
+static void convert_scaled_tanh(td_onnx_call *call) { emit_scaled(call, "Tanh"); }
+static void convert_parametric_softplus(td_onnx_call *call) { emit_scaled(call, "Softplus"); }
+
+/* `scale` is the height and width to keep, in place of the bottom and right borders. */
+static void convert_crop(td_onnx_call *call) {
+    enum { LEFT, TOP, RIGHT, BOTTOM, SIDES };
+    td_graph *graph = call->graph;
+    td_int_list border = td_onnx_take_ints(call, "border"), kept = td_onnx_take_ints(call, "scale");
+    if (border.count != SIDES || (kept.count != 0 && kept.count != 2)) {
+        td_graph_fail(graph, TD_INVALID, "Crop needs four values in border, and two or none in scale");
+        return;
+    }
+    td_value *starts = TD_INT_VECTOR(graph, border.items[TOP], border.items[LEFT]);
+    td_value *ends = kept.count ? td_add(graph, starts, td_int_vector(graph, kept.items, kept.count))
+                                : td_sub(graph, td_dims_of(graph, call->in[0], 2, 4),
+                                         TD_INT_VECTOR(graph, border.items[BOTTOM], border.items[RIGHT]));
+    call->out[0] = TD_EMIT(graph, "Slice", call->in[0], starts, ends, TD_INT_VECTOR(graph, 2, 3));
 }
 
 const td_onnx_conversion td_onnx_history[] = {
@@ -144,6 +174,10 @@ const td_onnx_conversion td_onnx_history[] = {
     {"RoiAlign", .before = 16, .convert = convert_roi_align},
     {"Softmax LogSoftmax Hardmax", .before = 13, .required = 1, .convert = convert_softmax},
     {"ImageScaler", .required = 1, .convert = convert_image_scaler},
+    {"Affine", .required = 1, .convert = convert_affine},
+    {"ScaledTanh", .required = 1, .convert = convert_scaled_tanh},
+    {"ParametricSoftplus", .required = 1, .convert = convert_parametric_softplus},
+    {"Crop", .required = 1, .convert = convert_crop},
     {"Scatter", .renamed = "ScatterElements"},
     {"Upsample", .required = 1, .convert = convert_resize},
     {0},

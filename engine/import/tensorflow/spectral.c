@@ -2,6 +2,8 @@
  * extra last axis of two, as ONNX's DFT has it, and it never leaves the graph. */
 #include "engine/import/tensorflow/convert.h"
 
+#include <float.h>
+
 typedef struct {
     td_value *real, *imaginary; /* the second is NULL for a real tensor */
 } parts;
@@ -70,7 +72,15 @@ static td_value *conjugate(td_tf_call *c) {
 static td_value *magnitude(td_tf_call *c) {
     td_graph *g = c->graph;
     parts z = parts_of(c, c->in[0]);
-    return TD_EMIT(g, "Sqrt", td_add(g, td_mul(g, z.real, z.real), td_mul(g, z.imaginary, z.imaginary)));
+    if (!z.real || !z.imaginary) return NULL;
+    /* Relative to the larger part, so that no square overflows or vanishes. */
+    bool is_double = z.real->type.dtype == TD_FLOAT64;
+    td_value *larger = TD_EMIT(g, "Max", TD_EMIT(g, "Abs", z.real), TD_EMIT(g, "Abs", z.imaginary));
+    td_value *unit = TD_EMIT(g, "StopGradient",
+                             TD_EMIT(g, "Clip", larger, td_scalar_like(g, z.real, is_double ? DBL_MIN : FLT_MIN),
+                                     td_scalar_like(g, z.real, is_double ? DBL_MAX : FLT_MAX)));
+    td_value *x = td_div(g, z.real, unit), *y = td_div(g, z.imaginary, unit);
+    return td_mul(g, unit, TD_EMIT(g, "Sqrt", td_add(g, td_mul(g, x, x), td_mul(g, y, y))));
 }
 
 static td_value *angle(td_tf_call *c) {

@@ -2,6 +2,7 @@
 #include "engine/import/tensorflow/indexing.h"
 #include "engine/import/tensorflow/tensor.h"
 #include "engine/ops/support/literal.h"
+#include "engine/ops/support/reshaping.h"
 
 #include <ctype.h>
 
@@ -130,7 +131,7 @@ static td_value *join_along(td_tf_call *c) {
     for (int axis = 0; axis < rank; axis++)
         if (!(joined >> axis & 1)) order[kept++] = axis;
     x = rank ? td_tf_transpose(g, x, order, (size_t)rank) : x;
-    for (size_t i = 0; i < axes.count; i++) x = join_last(c, x);
+    if (axes.count) x = join_last(c, td_merge_axes(g, x, kept, rank));
     return keeps && axes.count ? TD_EMIT(g, "Unsqueeze", x, td_int_vector(g, axes.items, axes.count)) : x;
 }
 

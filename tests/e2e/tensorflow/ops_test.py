@@ -302,6 +302,7 @@ CASES = {
     "spectra": (
         lambda tf, x: [
             tf.abs(tf.signal.stft(x, 20, 8)),
+            *(tf.abs(tf.complex(x * size, size)) for size in (0.0, 1e-30, 1e30)),
             tf.signal.irfft(tf.signal.rfft(x) * (1 + 2j)),
             tf.math.imag(tf.signal.ifft(tf.math.conj(tf.signal.fft(tf.complex(x, 1.0))))),
         ],
@@ -365,6 +366,7 @@ CASES = {
             tf.strings.reduce_join(x, 0, True, "+"),
             tf.strings.reduce_join(x, [0, 1]),
             tf.strings.reduce_join(x),
+            tf.strings.reduce_join(x[:0], [0, 1], separator="+"),
             x + x,
         ],
         TEXT[:4].reshape(2, 2),
