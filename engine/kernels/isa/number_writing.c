@@ -1,12 +1,12 @@
 /* Each number is spelled in a lane. Only laying the texts end to end is done one by one. */
 #include "engine/base/number_text.h"
 #include "engine/kernels/isa/digit_lanes.h"
+#include "engine/kernels/number_layouts.h"
 #include "engine/kernels/numbers.h"
 
-/* The eight digits of a value below 10^8, as bytes from 0 to 9. */
-TD_INLINE vi64 spread_digits(vi64 value) {
-    vi64 upper = shift_down(multiply_low(value, splat(109951163)), splat(40));
-    vu16 fours = (vu16)(upper | (value - multiply_low(upper, splat(10000))) << 32);
+/* The four digits of each lane, which is below 10^4, as bytes from 0 to 9. */
+TD_INLINE vi32 spread_four_digits(vi32 values) {
+    vu16 fours = (vu16)values;
 #ifdef X86
     vu16 hundreds = (vu16)X86(mulhi_epu16, fours, (vu16){0} + 5243) >> 3;
 #else
@@ -14,13 +14,17 @@ TD_INLINE vi64 spread_digits(vi64 value) {
 #endif
     vu16 pairs = hundreds | (vu16)((vu32)(fours - hundreds * 100) << 16);
     vu16 tens = pairs * 103 >> 10;
-    return (vi64)(tens | (pairs - tens * 10) << 8);
+    return (vi32)(tens | (pairs - tens * 10) << 8);
+}
+
+/* The same for the eight digits of a word below 10^8. */
+TD_INLINE vi64 spread_digits(vi64 value) {
+    vi64 upper = shift_down(multiply_low(value, splat(109951163)), splat(40));
+    return (vi64)spread_four_digits((vi32)(upper | (value - multiply_low(upper, splat(10000))) << 32));
 }
 
 /* Turns digits into characters, and the first of them into a minus sign where `negative`. */
 TD_INLINE vi64 spell(vi64 digits, vi64 negative) { return digits ^ EACH_BYTE('0') ^ (negative & ('0' ^ '-')); }
-
-TD_INLINE vi64 larger(vi64 a, vi64 b) { return choose(a > b, a, b); }
 
 static char *write_i64(char *out, const int64_t *values, size_t count) {
     int64_t padded[TD_NUMBER_RUN], texts[TD_NUMBER_RUN], lengths[TD_NUMBER_RUN];
@@ -45,91 +49,126 @@ static char *write_i64(char *out, const int64_t *values, size_t count) {
 
 /* ---- Floats ---- */
 
-TD_INLINE vf64 nearest_whole(vf64 value) { return value + 0x1.8p52 - 0x1.8p52; }
-TD_INLINE vf64 magnitude_of(vf64 value) { return (vf64)((vi64)value & INT64_MAX); }
-TD_INLINE vi64 to_whole(vf64 value) { return (vi64)(value + 0x1p52) & UINT32_MAX; }
+/* Shuffles within each four lanes, which x86 does quickest: interleaving the lower or upper `half` of two vectors by
+ * lanes or by pairs, and picking every other lane, which undoes the first. */
+#define ZIPPED_LANE(i, half) ((i) / 4 * 4 + 2 * (half) + (i) % 4 / 2 + (i) % 2 * TD_LANES)
+#define ZIPPED_PAIR(i, half) ((i) / 4 * 4 + 2 * (half) + (i) % 2 + (i) % 4 / 2 * TD_LANES)
+#define PICKED_LANE(i, odd) ((i) / 4 * 4 + (i) % 2 * 2 + (odd) + (i) % 4 / 2 * TD_LANES)
+#define TRANSPOSED_LANE(i, columns) ((i) % (columns) * (TD_LANES / (columns)) + (i) / (columns))
 
-/* Scales the interval that rounds to the value so that it is one to ten units wide. It then holds at most one multiple
- * of ten, which is the shortest decimal; failing that, the nearest unit is. This gives that decimal with nine digits,
- * and how many of them stand before the point. Doubles are exact enough for all but a few `unsure` ones. */
-TD_INLINE vf64 shortest(vf64 value, vi64 *point, vi64 *unsure) {
-    static const double eights[] = {1e-16, 1e-8, 1, 1e8, 1e16, 1e24, 1e32, 1e40};
-    enum { LEAST = -16, LAST_EXACT = 12, BIAS = 1023 };
-    const double doubt = 0x1p-21;
-    vi64 biased = shift_down((vi64)value, splat(52));
-    /* -floor(log10(2^(biased - BIAS - 23))), kept positive until after the shift. */
-    vi64 scale =
-        400 - shift_down(multiply_low(biased, splat(1262611)) + ((INT64_C(400) << 22) - INT64_C(1262611) * (BIAS + 23)),
-                         splat(22));
-    vf64 power = power_of_ten(eights, scale - LEAST), scaled = value * power;
-    vf64 reach = (vf64)((biased - 24) << 52) * power;
-    vf64 tens = nearest_whole(scaled * 0.1) * 10, units = nearest_whole(scaled), distance = magnitude_of(scaled - tens);
-    vi64 may_tie = (magnitude_of(scaled - units) > 0.5 - doubt) & ((scale < 0) | (scale > LAST_EXACT));
-    vi64 narrow_below = ((vi64)value << 12 == 0) & (distance + distance > reach - doubt);
-    *unsure =
-        (magnitude_of(distance - reach) < doubt) | may_tie | narrow_below | (scale < LEAST) | (biased < BIAS - 126);
+enum { FRACTION_BITS = 27, ONE = 1 << FRACTION_BITS };
 
-    vf64 decimal = (vf64)choose(distance < reach, (vi64)tens, (vi64)units);
-    vi64 short_by_one = decimal < 1e8, short_by_two = decimal < 1e7;
-    *point = 9 - scale + short_by_one + short_by_two;
-    return (vf64)choose(short_by_two, (vi64)(decimal * 100), choose(short_by_one, (vi64)(decimal * 10), (vi64)decimal));
-}
+/* Half of the lanes of x * power, as doubles whose last place is 2^-FRACTION_BITS. */
+#define FIXED_PRODUCT(low, high, half, power)                                                                          \
+    ((vi32)((vf64)TD_SHUFFLE(low, high, ZIPPED_LANE, half) * (power) + 0x1p25))
 
-/* "e", the exponent and a comma. */
-TD_INLINE vi64 spell_exponent(vi64 exponent, vi64 *length) {
-    vi64 negative = exponent<0, size = (exponent ^ negative) - negative, two = size> 9;
-    vi64 tens = shift_down(multiply_low(size, splat(103)), splat(10)), ones = size - multiply_low(tens, splat(10));
-    vi64 text = shift_down(tens | ones << 8 | ('0' | '0' << 8 | ',' << 16), ~two & 8);
-    *length = 3 - two - negative;
-    return choose(negative, text << 16 | '-' << 8, text << 8) | 'e';
-}
-
+/* A float in units of 10^(1 - scale), and the distance to the end of the interval that rounds to it. */
 typedef struct {
-    int64_t words[2][TD_NUMBER_RUN], lengths[TD_NUMBER_RUN]; /* a length of 0 leaves it to the exact routine */
-    int64_t suffixes[TD_NUMBER_RUN], suffix_lengths[TD_NUMBER_RUN];
-} float_texts;
+    vi32 whole, fraction, reach;
+} scaled_float;
 
-TD_INLINE void spell_floats(vf64 value, float_texts *texts, size_t i) {
-    vi64 negative = (vi64)value < 0, zero = value == 0, point, unsure;
-    vf64 decimal = (vf64)((vi64)shortest(magnitude_of(value), &point, &unsure) & ~zero);
-    point = choose(zero, splat(1), point);
-    vf64 first = nearest_whole(decimal * 1e-8 - (0.5 - 1e-9));
-    vi64 rest = spread_digits(to_whole(decimal - first * 1e8)), used = (vi64)((vi8)rest != 0);
-    for (int bits = 8; bits < 64; bits *= 2) used |= shift_down(used, splat(bits));
-    vi64 count = 1 + count_bytes(used), scientific = (point < -3) | (point > 9);
+enum { LEAST_SCALE = -15 };
 
-    /* Zeros go first, for the sign and for "0.000". Then the point goes in after the `whole` part. */
-    vi64 place = choose(scientific, splat(1), point), zeros = larger(1 - place, splat(0)) - negative;
-    vi64 whole = place + zeros, low = shift_up(to_whole(first) | rest << 8, zeros << 3 & 63);
-    vi64 high = shift_down(rest, (56 - (zeros << 3)) & 63), after = shift_up(splat(-1), whole << 3 & 63);
-    vi64 with_point = (low & ~after) | (low & after) << 8 | ((after ^ after << 8) & EACH_BYTE('0' ^ '.'));
-    store_words(texts->words[0] + i, spell(with_point, negative));
-    store_words(texts->words[1] + i, spell(high << 8 | shift_down(low, splat(56)), splat(0)));
-    vi64 length = choose(scientific & (count == 1), whole, larger(count + zeros, whole + 1) + 1), suffix_length;
-    store_words(texts->lengths + i, length & (~unsure | zero) & (whole < 8));
-    vi64 suffix = spell_exponent(point - 1, &suffix_length);
-    store_words(texts->suffixes + i, choose(scientific, suffix, splat(',')));
-    store_words(texts->suffix_lengths + i, choose(scientific, suffix_length, splat(1)));
+TD_INLINE scaled_float scale_floats(vi32 bits, vi32 scale) {
+    static const double eights[] = {1e-16, 1e-8, 1, 1e8, 1e16, 1e24, 1e32, 1e40};
+    const vi32 none = {0}, index = scale - LEAST_SCALE;
+    vf64 first = power_of_ten(eights, (vi64)TD_SHUFFLE(index, none, ZIPPED_LANE, 0));
+    vf64 second = power_of_ten(eights, (vi64)TD_SHUFFLE(index, none, ZIPPED_LANE, 1));
+    vi32 low = (vi32)((vu32)bits << 29), high = (bits >> 3) + ((1023 - 127) << 20);
+    vi32 half_place = (high & 0x7ff00000) - (24 << 20);
+    vi32 values[] = {FIXED_PRODUCT(low, high, 0, first), FIXED_PRODUCT(low, high, 1, second)};
+    vi32 reaches[] = {FIXED_PRODUCT(none, half_place, 0, first), FIXED_PRODUCT(none, half_place, 1, second)};
+    vu32 lower = (vu32)TD_SHUFFLE(values[0], values[1], PICKED_LANE, 0);
+    vu32 upper = (vu32)TD_SHUFFLE(values[0], values[1], PICKED_LANE, 1);
+    return (scaled_float){(vi32)((upper & 0xfffff) << (32 - FRACTION_BITS) | lower >> FRACTION_BITS),
+                          (vi32)lower & (ONE - 1), TD_SHUFFLE(reaches[0], reaches[1], PICKED_LANE, 0) & (ONE - 1)};
+}
+
+/* (head * 10 + last) * 10^-scale, where `head` has six to eight digits. */
+typedef struct {
+    vi32 head, last, scale, unsure;
+} decimal;
+
+TD_INLINE vi32 choose_lanes(vi32 mask, vi32 if_true, vi32 if_false) {
+    return (vi32)vf32_select(mask, (vf32)if_true, (vf32)if_false);
+}
+
+/* Scales the interval that rounds to a positive float so that it is a tenth of a unit to one unit wide. It then holds
+ * at most one whole number, which is the shortest decimal; failing that, the nearest tenth is. The scaled values are
+ * within two of their last places, which leaves a few unsure. */
+TD_INLINE decimal shortest(vi32 bits) {
+    /* Up to the scale LAST_EXACT, what is as near as TIE_DOUBT to a tie is one. */
+    enum { DOUBT = 8, TIE_DOUBT = 32, LAST_EXACT = 9 };
+    vi32 biased = bits >> 23, scale = -((biased - 150) * 1262611 >> 22); /* -floor(log10 of the last place) */
+    scaled_float x = scale_floats(bits, scale);
+    vi32 upwards = x.fraction > ONE / 2, distance = choose_lanes(upwards, ONE - x.fraction, x.fraction);
+    vi32 is_whole = distance < x.reach, margin = distance - x.reach;
+    vi32 tenths = x.fraction * 10 + (ONE / 2 + TIE_DOUBT), ties = (tenths & (ONE - 1)) < 2 * TIE_DOUBT;
+    vi32 narrow_below = ((bits & 0x7fffff) == 0) & (margin + distance > -DOUBT);
+    return (decimal){x.whole - (is_whole & upwards), tenths >> FRACTION_BITS & ~(is_whole | (ties & 1)), scale,
+                     ((margin < DOUBT) & (margin > -DOUBT)) | (ties & ((scale < 0) | (scale > LAST_EXACT))) |
+                         narrow_below | (scale < LEAST_SCALE) | (biased == 0)};
+}
+
+/* Stores the characters of number_layouts.h for each lane's number, and returns their layouts. */
+TD_INLINE vi32 spell_floats(vi32 bits, vi32 characters[4]) {
+    bits = TD_SHUFFLE(bits, bits, TRANSPOSED_LANE, 4);
+    vi32 magnitude = bits & INT32_MAX;
+    decimal d = shortest(magnitude);
+    vi32 upper = vi32_from_f32((vf32_from_i32(d.head >> 4) + 0.5f) * (16 / 1e4f));
+    vi32 front = spread_four_digits(upper), back = spread_four_digits(d.head - upper * 10000);
+    /* The highest byte that is not zero shows in the exponent of a float. */
+    vf32 digits = vf32_from_i32(front) + vf32_from_i32(back) * 0x1p32f + vf32_from_i32(d.last) * 0x1p64f;
+    vi32 last_place = (((vi32)digits >> 23) - 127) >> 3, minus_zeros = (d.head < 10000000) + (d.head < 1000000);
+    vi32 point = 9 + minus_zeros - d.scale;
+    vf32 exponent = vf32_from_i32(point - 1);
+    vi32 form =
+        vi32_from_f32(vf32_clamp(exponent, vf32_splat(TD_TEXT_LEAST_POINT - 2), vf32_splat(TD_TEXT_MOST_POINT))) +
+        (3 - TD_TEXT_LEAST_POINT) + (point < -8) - (point > 10);
+    vi32 layout = choose_lanes(d.unsure, vi32_splat(TD_NO_LAYOUT), (form * 3 - minus_zeros) * 9 + last_place);
+    layout = choose_lanes(magnitude == 0, vi32_splat(TD_LAYOUT_OF_ZERO), layout) + (bits >> 31 & TD_LAYOUTS_PER_SIGN);
+
+    vu16 size = (vu16)vi32_from_f32(vf32_abs(exponent)), tens = size * 103 >> 10;
+    vi32 rest = d.last | (vi32)(tens << 8) | (vi32)(size - tens * 10) << 16;
+    vi32 words[] = {front | 0x30303030, back | 0x30303030, rest | 0x30303030,
+                    vi32_splat('-' | '.' << 8 | 'e' << 16 | ',' << 24)};
+    vi32 pairs[] = {TD_SHUFFLE(words[0], words[1], ZIPPED_LANE, 0), TD_SHUFFLE(words[2], words[3], ZIPPED_LANE, 0),
+                    TD_SHUFFLE(words[0], words[1], ZIPPED_LANE, 1), TD_SHUFFLE(words[2], words[3], ZIPPED_LANE, 1)};
+    TD_UNROLL
+    for (int i = 0; i < 4; i += 2) {
+        characters[i] = TD_SHUFFLE(pairs[i], pairs[i + 1], ZIPPED_PAIR, 0);
+        characters[i + 1] = TD_SHUFFLE(pairs[i], pairs[i + 1], ZIPPED_PAIR, 1);
+    }
+    return TD_SHUFFLE(layout, layout, TRANSPOSED_LANE, TD_LANES / 4);
+}
+
+TD_INLINE void lay_out(char *out, const uint8_t *characters, const uint8_t *choices) {
+#ifdef X86
+    _mm_storeu_si128((__m128i *)out, _mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)characters),
+                                                      _mm_loadu_si128((const __m128i *)choices)));
+#elif TD_NEON
+    vst1q_u8((uint8_t *)out, vqtbl1q_u8(vld1q_u8(characters), vld1q_u8(choices)));
+#else
+    TD_UNROLL
+    for (size_t i = 0; i < TD_TEXT_CHARACTERS; i++) out[i] = (char)characters[choices[i]];
+#endif
 }
 
 static char *write_f32(char *out, const float *values, size_t count) {
-    float_texts texts;
-    for (size_t i = 0; i < count; i += WORDS) {
-        half_vf32 floats;
-        vf32 loaded = vf32_load_n(values + i, count - i < WORDS ? count - i : WORDS);
-        memcpy(&floats, &loaded, sizeof floats);
-        spell_floats(__builtin_convertvector(floats, vf64), &texts, i);
+    vi32 characters[4 * TD_NUMBER_RUN / TD_LANES];
+    int32_t chosen[TD_NUMBER_RUN];
+    for (size_t i = 0; i < count; i += TD_LANES) {
+        vi32 lanes = spell_floats((vi32)vf32_load_upto(values + i, count - i), characters + 4 * i / TD_LANES);
+        memcpy(chosen + i, &lanes, sizeof lanes);
     }
+    const td_number_layouts *layouts = td_number_layouts_get();
     for (size_t i = 0; i < count; i++) {
-        if (__builtin_expect(!texts.lengths[i], 0)) {
-            out = td_number_write_f32(out, values[i]);
-            *out++ = ',';
-            continue;
-        }
-        memcpy(out, &texts.words[0][i], 8);
-        memcpy(out + 8, &texts.words[1][i], 8);
-        memcpy(out += texts.lengths[i], &texts.suffixes[i], 8);
-        out += texts.suffix_lengths[i];
+        size_t layout = (size_t)chosen[i], length = layouts->lengths[layout];
+        lay_out(out, (const uint8_t *)characters + i * TD_TEXT_CHARACTERS, layouts->choices[layout]);
+        out += length;
+        if (__builtin_expect(length != 0, 1)) continue;
+        out = td_number_write_f32(out, values[i]);
+        *out++ = ',';
     }
     return out;
 }
