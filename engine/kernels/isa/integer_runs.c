@@ -55,45 +55,12 @@ typedef struct {
 
 /* Runs in the order in which they were closed, each as its length and its steps. */
 typedef struct {
-    size_t runs, steps, length;
+    size_t runs, length;
     uint16_t list[4 * MOST_STEPS];
 } closed_runs;
 
-/* A step that is halved is listed twice, with these marks. */
+/* A step that is halved is listed twice, with these marks. Any half is safe alone. */
 enum { LESSER_HALF = 0x4000, GREATER_HALF = 0x8000 };
-
-static void close_run(closed_runs *closed, const uint16_t *steps, uint16_t length) {
-    closed->list[closed->length++] = length;
-    for (size_t i = 0; i < length; i++) closed->list[closed->length++] = steps[i];
-    closed->runs++;
-    closed->steps += length;
-}
-
-/* Each step joins the oldest of a few open runs that can take it. */
-static void find_runs(closed_runs *closed, const int8_t *panel, size_t steps) {
-    open_run open[OPEN_RUNS];
-    size_t oldest = 0, end = 0;
-    for (size_t step = 0; step < steps; step++) {
-        burden own = burden_of(panel + step * STEP_BYTES);
-        if (!are_safe_together(&own, &(burden){0})) {
-            close_run(closed, &(uint16_t){(uint16_t)(step | LESSER_HALF)}, 1);
-            close_run(closed, &(uint16_t){(uint16_t)(step | GREATER_HALF)}, 1);
-            continue;
-        }
-        size_t at = oldest;
-        while (at < end &&
-               (open[at % OPEN_RUNS].length == LONGEST_RUN || !are_safe_together(&own, &open[at % OPEN_RUNS].burden)))
-            at++;
-        open_run *run = &open[at % OPEN_RUNS];
-        if (at == end) {
-            if (end++ == oldest + OPEN_RUNS) close_run(closed, run->steps, run->length), oldest++;
-            *run = (open_run){0};
-        }
-        for (size_t i = 0; i < 2 * VECTORS; i++) run->burden.sums[i] += own.sums[i];
-        run->steps[run->length++] = (uint16_t)step;
-    }
-    for (; oldest < end; oldest++) close_run(closed, open[oldest % OPEN_RUNS].steps, open[oldest % OPEN_RUNS].length);
-}
 
 /* Returns where in a row of A the step lies. */
 static uint16_t copy_step(int8_t *restrict to, const int8_t *restrict panel, size_t marked) {
@@ -104,12 +71,55 @@ static uint16_t copy_step(int8_t *restrict to, const int8_t *restrict panel, siz
     return (uint16_t)(step * 4);
 }
 
+/* A ring, from its oldest run. */
+typedef struct {
+    size_t oldest, end;
+    open_run runs[OPEN_RUNS];
+} open_runs;
+
+static void close_oldest(open_runs *open, closed_runs *closed) {
+    const open_run *run = &open->runs[open->oldest++ % OPEN_RUNS];
+    closed->list[closed->length++] = run->length;
+    for (size_t i = 0; i < run->length; i++) closed->list[closed->length++] = run->steps[i];
+    closed->runs++;
+}
+
+/* Adds a step to the oldest run that can take it. False if it is unsafe even alone. */
+static bool place_step(open_runs *open, closed_runs *closed, const int8_t *panel, size_t marked) {
+    int8_t weights[STEP_BYTES];
+    copy_step(weights, panel, marked);
+    burden own = burden_of(weights);
+    if (!are_safe_together(&own, &(burden){0})) return false;
+    size_t at = open->oldest;
+    open_run *run;
+    while (run = &open->runs[at % OPEN_RUNS],
+           at < open->end && (run->length == LONGEST_RUN || !are_safe_together(&own, &run->burden)))
+        at++;
+    if (at == open->end) {
+        if (open->end++ == open->oldest + OPEN_RUNS) close_oldest(open, closed);
+        *run = (open_run){0};
+    }
+    for (size_t i = 0; i < 2 * VECTORS; i++) run->burden.sums[i] += own.sums[i];
+    run->steps[run->length++] = (uint16_t)marked;
+    return true;
+}
+
+static void find_runs(closed_runs *closed, const int8_t *panel, size_t steps) {
+    open_runs open;
+    open.oldest = open.end = closed->runs = closed->length = 0;
+    for (size_t step = 0; step < steps; step++) {
+        if (place_step(&open, closed, panel, step)) continue;
+        place_step(&open, closed, panel, step | LESSER_HALF);
+        place_step(&open, closed, panel, step | GREATER_HALF);
+    }
+    while (open.oldest < open.end) close_oldest(&open, closed);
+}
+
 size_t TD_KERNEL(integer_arrange_runs)(int8_t *to, size_t room, const int8_t *panel, size_t steps) {
     if (steps > MOST_STEPS) return 0;
     closed_runs closed;
-    closed.runs = closed.steps = closed.length = 0;
     find_runs(&closed, panel, steps);
-    size_t size = head_bytes(closed.length) + closed.steps * STEP_BYTES;
+    size_t size = head_bytes(closed.length) + (closed.length - closed.runs) * STEP_BYTES;
     if (size > room) return 0;
     arrangement *head = (arrangement *)(void *)to;
     *head = (arrangement){(uint32_t)closed.runs, (uint32_t)closed.length};

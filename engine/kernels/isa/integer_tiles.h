@@ -98,14 +98,20 @@ TD_INLINE void end_tile(size_t rows, size_t vectors, vi32 sums[ROWS][VECTORS], c
         return;
     }
     const size_t stride = strip->block.y_stride, columns = strip->block.columns;
+    /* Two narrow rows share a vector of bytes. */
+    const size_t together = vectors <= 2 ? 2 : 1;
     TD_UNROLL
-    for (size_t r = 0; r < rows; r++, y += stride) {
+    for (size_t r = 0; r < rows; r += together, y += together * stride) {
         vf32 scaled[4];
         EACH_OF_FOUR(i) {
-            size_t v = i % vectors;
-            scaled[i] = vf32_fma(vf32_from_i32(sums[r][v]), job->scales[v], job->biases[v]);
+            size_t row = TD_MIN(r + i * together / 4, rows - 1), v = i % vectors;
+            scaled[i] = vf32_fma(vf32_from_i32(sums[row][v]), job->scales[v], job->biases[v]);
         }
-        store_bytes(y, round_to_bytes(job->writer, scaled), columns, vectors * TD_LANES);
+        vi32 bytes = round_to_bytes(job->writer, scaled);
+        store_bytes(y, bytes, columns, vectors * TD_LANES);
+        if (together == 2 && r + 1 < rows)
+            store_bytes(y + stride, TD_SHUFFLE(bytes, bytes, TD_LANE_PARTNER, TD_LANES / 2), columns,
+                        vectors * TD_LANES);
     }
 }
 

@@ -128,7 +128,8 @@ uint64_t TD_KERNEL(nbits_make_digits)(const td_nbits_format *format, const td_nb
 /* One span of a panel, and of A. */
 typedef struct {
     vi32 weights[STEPS][TILE_VECTORS];
-    vf32 scales[TILE_VECTORS], zeros[TILE_VECTORS];
+    const float *scales;
+    vf32 zeros[TILE_VECTORS];
     bool shares_zero;
     const uint8_t *digits, *end;
     size_t digit_stride;
@@ -188,18 +189,21 @@ TD_INLINE void tile(bool dot, size_t rows, span_job *job, size_t row) {
         if ((digit += job->digit_stride) == job->end) break;
     }
     job->upcoming = upcoming;
+    const bool shares_zero = job->shares_zero;
+    vf32 scales[TILE_VECTORS];
+    EACH_COLUMN_VECTOR(v) scales[v] = row_vector(job->scales, 0, v);
     TD_UNROLL
     for (size_t r = 0; r < rows; r++) {
         const span_scale scale = ((const span_scale *)(const void *)job->end)[row + r];
         vf32 *totals = job->totals[row + r], products[TILE_VECTORS], unit = vf32_splat(scale.unit);
         EACH_COLUMN_VECTOR(v) products[v] = vf32_from_i32(sums[r][v]);
-        if (job->shares_zero) {
+        if (shares_zero) {
             vf32 offset = job->zeros[0] * scale.minus_sum;
             EACH_COLUMN_VECTOR(v) products[v] = vf32_fma(products[v], unit, offset);
         } else {
             EACH_COLUMN_VECTOR(v) products[v] = vf32_fma(products[v], unit, job->zeros[v] * scale.minus_sum);
         }
-        EACH_COLUMN_VECTOR(v) totals[v] = vf32_fma(products[v], job->scales[v], totals[v]);
+        EACH_COLUMN_VECTOR(v) totals[v] = vf32_fma(products[v], scales[v], totals[v]);
     }
 }
 
@@ -222,10 +226,11 @@ TD_INLINE void expand(span_job *job, const td_nbits_format *format, const td_nbi
             if (bits == 4) job->weights[STEPS / 2 + i][v] = (vi32)(words >> 4 & 0x0f0f0f0f);
         }
     }
+    job->scales = panel->scales + block * PANEL_COLUMNS;
+    EACH_COLUMN_VECTOR(v) __builtin_prefetch(job->scales + SPANS_AHEAD * PANEL_COLUMNS + v * TD_LANES);
+    if (job->shares_zero && k > 0) return;
     EACH_COLUMN_VECTOR(v) {
-        __builtin_prefetch(panel->scales + (block + SPANS_AHEAD) * PANEL_COLUMNS + v * TD_LANES);
         if (panel->zeros) __builtin_prefetch(panel->zeros + (block + SPANS_AHEAD) * PANEL_COLUMNS + v * TD_LANES);
-        job->scales[v] = row_vector(panel->scales, block, v);
         job->zeros[v] = raised_zeros(bits, panel, block, v) - (float)((1u << bits) + lowered);
     }
 }
