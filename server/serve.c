@@ -29,10 +29,12 @@ typedef struct {
 
     uv_signal_t signals[TD_COUNT_OF(handled_signals)];
     uv_timer_t poll, tick, drain;
-    td_task chore;        /* the first load, and then each look at the files; one at a time, on the loader */
+    td_task chore;        /* the first load, and then each look at the models; one at a time, on the loader */
     td_letter chore_done; /* sent back to the first loop */
     bool in_chore, loaded;
-    bool hung_up, at_once; /* a SIGHUP waits for the next chore; the present one is for a SIGHUP */
+    bool hung_up, at_once;      /* a SIGHUP waits for the next chore; the present one is for a SIGHUP */
+    td_task credentials;        /* a look at the keys and the certificate */
+    atomic_size_t looks_wanted; /* at those; the task is under way while there are any */
     atomic_bool stopping;
     td_error failure;
 } daemon_state;
@@ -72,19 +74,29 @@ static void log_reload(const char *what, bool ok, bool changed, const td_error *
                ok ? NULL : err->message);
 }
 
-static void refresh(daemon_state *d) {
-    td_api *api = &d->backend.api;
+static void reload_credentials(td_task *task, td_runner *runner) {
+    (void)runner;
+    daemon_state *d = TD_CONTAINER_OF(task, daemon_state, credentials);
+    td_keys *keys = d->backend.api.access.keys;
     td_error err;
     bool changed;
-    if (api->access.keys) {
-        bool ok = td_keys_reload(api->access.keys, &changed, &err);
-        log_reload("keys", ok, changed, &err);
+    for (size_t wanted = d->looks_wanted; wanted; wanted = atomic_fetch_sub(&d->looks_wanted, wanted) - wanted) {
+        if (keys) {
+            bool ok = td_keys_reload(keys, &changed, &err);
+            log_reload("keys", ok, changed, &err);
+        }
+        if (d->transport.tls) {
+            bool ok = td_tls_reload(d->transport.tls, &changed, &err);
+            log_reload("certificate", ok, changed, &err);
+        }
     }
-    if (d->transport.tls) {
-        bool ok = td_tls_reload(d->transport.tls, &changed, &err);
-        log_reload("certificate", ok, changed, &err);
-    }
-    td_registry_refresh(api->registry, d->at_once);
+}
+
+/* As a quick task of the workers, so that a revoked key outlasts neither a slow load nor long runs. */
+static void look_at_credentials(daemon_state *d) {
+    if (!(d->options.keys || d->transport.tls) || d->looks_wanted++) return;
+    d->credentials = (td_task){.run = reload_credentials, .quick = true, .group = d};
+    td_pool_post(td_service_pool(d->backend.api.service), &d->credentials);
 }
 
 static void run_chore(td_task *task, td_runner *runner) {
@@ -92,7 +104,7 @@ static void run_chore(td_task *task, td_runner *runner) {
     daemon_state *d = TD_CONTAINER_OF(task, daemon_state, chore);
     td_error err;
     if (d->loaded) {
-        refresh(d);
+        td_registry_refresh(d->backend.api.registry, d->at_once);
     } else {
         td_progress *progress = td_progress_start("loading models", 0);
         if (!td_backend_load(&d->backend, &d->stopping, &err)) d->failure = err;
@@ -124,7 +136,11 @@ static void on_chore_done(td_letter *letter) {
     if (d->hung_up) start_chore(d);
 }
 
-static void on_poll(uv_timer_t *timer) { start_chore(TD_CONTAINER_OF(timer, daemon_state, poll)); }
+static void on_poll(uv_timer_t *timer) {
+    daemon_state *d = TD_CONTAINER_OF(timer, daemon_state, poll);
+    look_at_credentials(d);
+    start_chore(d);
+}
 
 /* These are due whatever --poll is, and however long a load takes. */
 static void on_tick(uv_timer_t *timer) {
@@ -137,6 +153,7 @@ static void on_signal(uv_signal_t *handle, int number) {
     daemon_state *d = handle->data;
     if (number == SIGHUP) {
         d->hung_up = true;
+        look_at_credentials(d);
         start_chore(d);
     } else {
         if (!d->stopping) td_log(TD_LOG_INFO, "draining");

@@ -1,6 +1,7 @@
 """Keys, roles, tenants, TLS, and what a daemon with no keys lets in."""
 
 import http.client
+import os
 import re
 import socket
 import ssl
@@ -100,6 +101,20 @@ def test_keys_are_reloaded_and_a_bad_file_changes_nothing(locked):
     assert holder(locked, "runner-key").request(*RUN).status == 401
     locked.keys.write_text(KEYS)
     wait_until(lambda: holder(locked, "runner-key").request(*RUN).status == 200, "the old keys to work")
+
+
+def test_a_key_is_revoked_while_a_model_loads(serve, tmp_path):
+    keys, model, pipe = tmp_path / "keys", tmp_path / "add.onnx", tmp_path / "pipe"
+    keys.write_text(KEYS)
+    model.write_bytes(adder(1).SerializeToString())
+    runner = holder(serve(model, "--keys", keys, "--poll", "10ms"), "runner-key")
+    os.mkfifo(pipe)
+    pipe.replace(model)
+    with model.open("wb"):  # the load has begun, and lasts until this is closed
+        model.unlink()
+        assert runner.request(*RUN).status == 200
+        keys.write_text("fresh-key\n")
+        wait_until(lambda: runner.request(*RUN).status == 401, "the key to be revoked")
 
 
 def test_an_open_address_needs_a_key_or_a_decision(tmp_path):
