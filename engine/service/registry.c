@@ -254,6 +254,21 @@ td_version *td_registry_add(td_registry *registry, td_slice name, int64_t number
     return version;
 }
 
+void td_registry_fetch_with(td_registry *registry, td_registry_fetch *fetch, void *context) {
+    registry->fetch = fetch;
+    registry->fetch_context = context;
+}
+
+bool td_entry_fetch(td_registry *registry, td_entry *entry, td_error *err) {
+    int64_t number;
+    td_model *model = registry->fetch(registry->fetch_context, td_slice_of(entry->source.name), &number, err);
+    td_version *version = model ? add_version(registry, entry, number, model, (td_registry_commit){0}, err) : NULL;
+    bool served = version != NULL;
+    td_version_release(version);
+    td_model_release(model);
+    return served;
+}
+
 static bool take_down(td_registry *registry, td_slice name, const td_registry_commit *forget, td_error *err) {
     pthread_mutex_lock(&registry->changing);
     td_entry *entry = td_entry_find(registry, name);

@@ -61,6 +61,11 @@ td_version *td_registry_add(td_registry *registry, td_slice name, int64_t number
 /* Forgets an upload. A model on disk is unloaded instead, and `commit` is not run. */
 bool td_registry_remove(td_registry *registry, td_slice name, td_registry_commit commit, td_error *err);
 
+/* Imports an upload again from where it is kept, so that td_registry_load can undo its unloading. */
+typedef td_model *td_registry_fetch(void *context, td_slice name, int64_t *number, td_error *err);
+/* Call it before any td_registry_load. */
+void td_registry_fetch_with(td_registry *registry, td_registry_fetch *fetch, void *context);
+
 /* ---- Models on disk ---- */
 
 typedef struct {

@@ -180,6 +180,8 @@ static bool find_member(sweep *s, const td_config_step *step, td_version **membe
     if (entry && entry->visiting) return td_fail(err, TD_INVALID, "an ensemble cannot be a step of itself");
     if (entry && !entry->uploaded && !entry->slots.count && (s->forced || !entry->unloaded))
         synchronise(s->registry, entry, s->forced ? &(td_model_files){0} : NULL, err);
+    if (entry && entry->uploaded && entry->unloaded && s->forced && !td_entry_fetch(s->registry, entry, err))
+        return false;
     return (*member = td_registry_find(s->registry, td_slice_of(step->model), step->version, err)) &&
            ((*member)->nesting < MAX_ENSEMBLE_NESTING ||
             td_fail(err, TD_INVALID, "ensembles nest over %d deep, or hold each other", MAX_ENSEMBLE_NESTING));
@@ -337,9 +339,10 @@ void td_registry_refresh(td_registry *registry, bool at_once) {
 }
 
 static bool load_entry(td_registry *registry, td_entry *entry, const td_model_files *sent, td_error *err) {
-    if (entry->uploaded && !sent->sent_count)
-        return (has_live_version(entry) && !sent->config_json.size) ||
-               td_fail(err, TD_INVALID, "model '%s' has no files on disk to load; send it again", entry->source.name);
+    if (entry->uploaded && !sent->sent_count && sent->config_json.size)
+        return td_fail(err, TD_INVALID, "model '%s' has no files on disk; send them with the configuration",
+                       entry->source.name);
+    if (entry->uploaded && !sent->sent_count) return has_live_version(entry) || td_entry_fetch(registry, entry, err);
     bool ok = synchronise(registry, entry, sent, err);
     if (ok) entry->overridden = sent->config_json.size > 0;
     if (!ok) td_error_prefix(err, "failed to load '%s'", entry->source.name);

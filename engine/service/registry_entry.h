@@ -38,6 +38,8 @@ struct td_registry {
     uint64_t loads;                  /* grows with each version that goes live */
     pthread_rwlock_t table;          /* held for writing only to swap pointers */
     TD_VECTOR(td_entry *) entries;   /* sorted by name */
+    td_registry_fetch *fetch;
+    void *fetch_context;
 };
 
 /* All these are for the holder of `changing`. */
@@ -48,5 +50,7 @@ td_entry *td_entry_add(td_registry *registry, td_slice name, const td_model_sour
 void td_entry_remove(td_registry *registry, td_entry *entry);
 /* Takes `slots` over, and frees the old ones. */
 void td_entry_publish(td_registry *registry, td_entry *entry, td_slots slots, bool unloaded);
+/* Serves an upload again that was unloaded. */
+bool td_entry_fetch(td_registry *registry, td_entry *entry, td_error *err);
 void td_slots_free(td_slots *slots);
 bool td_registry_fail_unknown(td_slice name, td_error *err);

@@ -74,9 +74,30 @@ static bool read_file(td_store *store, void *context, td_error *err) {
     return td_store_read_model(store, t->digest, &t->contents, err);
 }
 
-static td_version *serve(td_uploads *uploads, const transfer *t, td_registry_commit commit, td_error *err) {
-    td_model *model = td_import_bytes(t->file, err);
-    td_version *version = model ? td_registry_add(uploads->registry, t->name, t->number, model, commit, err) : NULL;
+static td_model *import_stored(td_uploads *uploads, const td_stored_model *stored, td_error *err) {
+    transfer t = {.digest = &stored->digest};
+    td_model *model = td_scopes_wait_for(uploads->scopes, read_file, &t, err)
+                          ? td_import_bytes(td_buffer_slice(&t.contents), err)
+                          : NULL;
+    td_buffer_free(&t.contents);
+    return model;
+}
+
+static td_model *fetch(void *context, td_slice name, int64_t *number, td_error *err) {
+    td_uploads *uploads = context;
+    const td_stored_model *stored = find(&uploads->known, name);
+    if (!stored) {
+        td_error_set(err, TD_INVALID, "model '%.*s' has no files on disk to load; send it again", TD_SLICE_ARGS(name));
+        return NULL;
+    }
+    *number = stored->version;
+    return import_stored(uploads, stored, err);
+}
+
+/* Takes `model` over. NULL is a failure that has set `err` already. */
+static td_version *serve(td_uploads *uploads, td_slice name, int64_t number, td_model *model, td_registry_commit commit,
+                         td_error *err) {
+    td_version *version = model ? td_registry_add(uploads->registry, name, number, model, commit, err) : NULL;
     td_model_release(model);
     return version;
 }
@@ -92,13 +113,10 @@ static void withdraw(td_uploads *uploads, const char *name) {
 
 /* Fails only where trying again may help. */
 static bool restore(td_uploads *uploads, const td_stored_model *model, td_error *err) {
-    transfer t = {uploads, td_slice_of(model->name), .number = model->version, .digest = &model->digest};
-    bool read = td_scopes_wait_for(uploads->scopes, read_file, &t, err);
-    t.file = td_buffer_slice(&t.contents);
-    td_version *version = read ? serve(uploads, &t, (td_registry_commit){0}, err) : NULL;
+    td_version *version = serve(uploads, td_slice_of(model->name), model->version, import_stored(uploads, model, err),
+                                (td_registry_commit){0}, err);
     bool served = version != NULL;
     td_version_release(version);
-    td_buffer_free(&t.contents);
     if (served || err->code == TD_UNAVAILABLE) return served;
     td_log(TD_LOG_ERROR, "stored model not loaded", "model", model->name, "error", err->message);
     withdraw(uploads, model->name);
@@ -154,7 +172,8 @@ td_version *td_uploads_put(td_uploads *uploads, td_slice name, td_slice file, td
     if (!td_uploads_sync(uploads, err)) return NULL;
     const td_stored_model *stored = find(&uploads->known, name);
     transfer t = {uploads, name, file, stored ? stored->version + 1 : TD_LATEST_VERSION};
-    td_version *version = serve(uploads, &t, (td_registry_commit){store_change, &t}, err);
+    td_version *version =
+        serve(uploads, name, t.number, td_import_bytes(file, err), (td_registry_commit){store_change, &t}, err);
     if (version) let_replicas_learn(uploads, &(td_stored_model){version->name, version->number, td_digest_of(file)});
     return version;
 }
@@ -254,6 +273,7 @@ td_uploads *td_uploads_new(td_registry *registry, td_scopes *scopes, td_pool *lo
     *uploads = (td_uploads){registry, scopes, loader, td_scopes_shared(scopes), .check = {check}};
     pthread_mutex_init(&uploads->lock, NULL);
     td_list_init(&uploads->waiting);
+    td_registry_fetch_with(registry, fetch, uploads);
     return uploads;
 }
 

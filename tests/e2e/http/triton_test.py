@@ -203,6 +203,23 @@ def test_unloading_and_loading_with_a_configuration_or_files(client):
     assert added(client, "sent") == 7
 
 
+def test_an_upload_that_was_unloaded_loads_again_alone_or_with_its_ensemble(repository, client):
+    for number in (5, 6):
+        repository.upload("kept", adder(number))
+    client.unload_model("kept")
+    assert not client.is_model_ready("kept")
+    client.load_model("kept")
+    assert added(client, "kept", model_version="2") == 6
+    config = client.get_model_config("chain")
+    for step in config["ensemble_scheduling"]["step"]:
+        step.update(model_name="kept", model_version=-1)
+    client.unload_model("kept")
+    client.load_model("chain", config=json.dumps(config))
+    assert added(client, "chain") == 12
+    client.load_model("chain")
+    repository.call("DELETE", "/api/v1/models/kept")
+
+
 @pytest.mark.parametrize("model", ["hinted", "labelled", "accumulator", "chain"])
 def test_a_reported_configuration_loads_as_itself(client, model):
     config = client.get_model_config(model)
