@@ -36,7 +36,7 @@ static bool changes_anything(const td_transaction *t, const td_proposal *proposa
 }
 
 int64_t td_transaction_next_version(const td_transaction *t, const td_proposal *proposal) {
-    return proposal->kind == TD_CHANGE_CREATE ? 1 : t->own.row.version + changes_anything(t, proposal);
+    return proposal->kind == TD_CHANGE_CREATE ? t->first_version : t->own.row.version + changes_anything(t, proposal);
 }
 
 /* All of it but a new scope's uid. */

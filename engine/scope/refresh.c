@@ -121,7 +121,8 @@ static bool make_default_scope(refresh *r, bool *made, td_error *err) {
     for (size_t i = 0; name && i < r->lookup_count; i++) {
         const td_lookup *lookup = &r->lookups[i];
         if (lookup->depth || !td_slice_is(lookup->id, name)) continue;
-        td_change change = {TD_CHANGE_CREATE, lookup->tenant, {.version = 1, .id = lookup->id}, .err = err};
+        td_change change = {
+            TD_CHANGE_CREATE, lookup->tenant, {.version = td_scopes_first_version(), .id = lookup->id}, .err = err};
         pthread_mutex_lock(&r->scopes->lock);
         change.row.uid = td_scopes_new_uid(r->scopes, true);
         pthread_mutex_unlock(&r->scopes->lock);

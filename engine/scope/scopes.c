@@ -4,11 +4,17 @@
 
 #include <uv.h>
 
-int64_t td_scopes_now(void) {
+static int64_t microseconds_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
+
+int64_t td_scopes_now(void) { return microseconds_now() / 1000; }
+
+/* No scope changes once a microsecond. Unlike a count, the clock holds across restarts and replicas with no record of
+ * what was deleted, and a double holds it exactly. */
+int64_t td_scopes_first_version(void) { return microseconds_now(); }
 
 bool td_scope_id_check(td_slice id, td_error *err) {
     return (id.size && id.size <= TD_MAX_SCOPE_ID && td_utf8_valid(id)) ||

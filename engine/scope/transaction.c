@@ -41,6 +41,7 @@ td_visit_status td_transaction_settle(td_transaction *t) {
         return TD_VISIT_FAILED;
     follow_tip(t);
     t->change.row = t->own.row;
+    if (t->writes) t->first_version = td_scopes_first_version();
     if (t->writes && t->key.size && t->own.depth) {
         /* That of a durable scope came with its lookup. */
         if (!td_scope_durable(t->scope) && !td_kept_reply_find(t->scopes, t->scope, t->key, &t->first, t->err))

@@ -44,8 +44,9 @@ typedef struct {
     td_link link;
     struct td_scope *scope, *base_scope;
     td_visit_status status;
-    uint32_t breaks; /* the scope's, as of the snapshot */
-    bool follows;    /* its snapshot has changes that are not stored yet */
+    int64_t first_version; /* of a scope that it makes */
+    uint32_t breaks;       /* the scope's, as of the snapshot */
+    bool follows;          /* its snapshot has changes that are not stored yet */
     bool has_turn, may_withdraw, starts_over;
 } td_transaction;
 

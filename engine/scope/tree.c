@@ -102,7 +102,8 @@ static void replace_table(td_scopes *scopes, td_scope *scope, const td_table *ta
 
 void td_scope_set(td_scopes *scopes, td_scope *scope, td_scope *parent, const td_scope_row *row,
                   const td_table *table) {
-    if (td_scope_present(scope)) {
+    bool is_new = !td_scope_present(scope);
+    if (!is_new) {
         count(scopes, scope, -1);
     } else if (parent) {
         scope->parent = parent;
@@ -117,6 +118,7 @@ void td_scope_set(td_scopes *scopes, td_scope *scope, td_scope *parent, const td
     scope->row.bytes = row->bytes;
     replace_table(scopes, scope, table);
     count(scopes, scope, 1);
+    if (is_new) td_listing_add(scope);
     file_by_age(scopes, scope);
 }
 
@@ -130,6 +132,7 @@ void td_scope_drop(td_scopes *scopes, td_scope *scope) {
     drop_children(scopes, scope);
     td_kept_replies_forget(scopes, scope);
     count(scopes, scope, -1);
+    td_listing_remove(scope);
     td_list_remove(&scope->sibling);
     td_list_remove(&scope->age);
     replace_table(scopes, scope, NULL);

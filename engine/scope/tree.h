@@ -10,12 +10,21 @@
 
 #include <pthread.h>
 
+/* The orders in which scopes that are not durable are listed. The second has only those with a parent. */
+typedef enum { TD_BY_ID, TD_BY_PARENT, TD_ORDERS } td_order;
+
+typedef struct {
+    struct td_scope **slot;    /* what points at it */
+    struct td_scope *below[2]; /* earlier and later */
+} td_branch;
+
 typedef struct {
     td_slice name;
     td_map scopes, sequences; /* by id, to td_scope */
     td_quota in_memory;       /* what its scopes and sequences that are not durable use */
     td_map sheets;            /* a tally of theirs */
     size_t sequence_count;
+    struct td_scope *listed[TD_ORDERS];
 } td_tenant;
 
 /* An id that is in use. It outlasts its scope while transactions hold it, and precedes it so that writers can queue. */
@@ -25,6 +34,7 @@ typedef struct td_scope {
     td_table *table;
     struct td_scope *parent; /* the ancestors of a present scope are all present */
     td_link children, sibling;
+    td_branch branches[TD_ORDERS];
     td_link age;               /* durable: in the cache's order of use; otherwise in the wheel */
     td_link writers;           /* transactions that wait their turn */
     td_link replies;           /* if it is not durable: those kept under idempotency keys */
@@ -87,6 +97,8 @@ bool td_scope_lapsed(const td_scope *scope);
 /* What a scope holding `table` counts against the budgets for memory, without its sheets. */
 size_t td_scope_memory(const td_scope *scope, const td_table *table);
 int64_t td_scopes_new_uid(td_scopes *scopes, bool durable);
+/* Where a new scope's version starts: above any that an earlier scope with its id can have reached. Needs no lock. */
+int64_t td_scopes_first_version(void);
 
 bool td_snapshot_take(td_scopes *scopes, td_snapshot *snapshot, td_scope *scope, td_error *err);
 void td_snapshot_clear(td_scopes *scopes, td_snapshot *snapshot);
@@ -94,6 +106,11 @@ void td_snapshot_clear(td_scopes *scopes, td_snapshot *snapshot);
 /* Both take the lock themselves. */
 void td_scopes_evict(td_scopes *scopes);
 void td_scopes_sweep(td_scopes *scopes, int64_t now);
+
+/* ---- listing.c. Both are for a present scope, and pass over one that is durable or a sequence. ---- */
+
+void td_listing_add(td_scope *scope);
+void td_listing_remove(td_scope *scope);
 
 /* ---- tally.c. A tally maps the digest of each sheet in some tables to the number of its uses. ---- */
 

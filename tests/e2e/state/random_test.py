@@ -106,6 +106,12 @@ class Player:
             local = [name for name in found["variables"] if name != "stamp"]
             assert (found["parent"], found["durable"], local) == (node.parent, node.durable, sorted(node.values))
 
+    def list_children(self, scope):
+        after = self.chance.choice(["", *self.ids])
+        if page := self.expect(scope, 200, "GET", f"/children?limit=2&after={after}"):
+            children = sorted(at for at, node in self.tree.items() if node.parent == scope.id and at > after)
+            assert [item["id"] for item in page["scopes"]] == children[:2]
+
     def write_root(self, _):
         stamp = self.chance.randrange(2**60)
         reply = Scope(self.client, "root").request("PUT", "/variables/stamp", stamp).ok()
@@ -117,7 +123,7 @@ class Player:
 
     def play(self, turns):
         moves = [self.create, self.put, self.get, self.add] * 3 + [self.write_root, self.read_root] * 2
-        moves += [self.erase, self.rename, self.fork, self.delete, self.describe]
+        moves += [self.erase, self.rename, self.fork, self.delete, self.describe, self.list_children]
         self.write_root(None)
         for _ in range(turns):
             self.chance.choice(moves)(Scope(self.client, self.chance.choice(self.ids)))
@@ -134,13 +140,13 @@ class Player:
 @pytest.mark.parametrize(("clients", "turns"), [(4, 200), pytest.param(12, 1000, marks=pytest.mark.full)])
 def test_concurrent_clients_agree_with_a_model_of_the_tree(start, clients, turns):
     daemon = start("--scope-cache", "6K", "--threads", 4)
-    Scope(daemon, "root").create()
+    first = Scope(daemon, "root").create().describe()["version"] + 1
     players = [Player(daemon.client(), number) for number in range(clients)]
     with ThreadPoolExecutor(clients) as pool:
         list(pool.map(lambda player: player.play(turns), players))
 
     writes = sorted(write for player in players for write in player.root_writes)
-    assert [version for version, _ in writes] == list(range(2, len(writes) + 2))
+    assert [version for version, _ in writes] == list(range(first, first + len(writes)))
     version_of = {stamp: version for version, stamp in writes}
     for player in players:
         seen = [version_of[stamp] for _, stamp in player.root_reads]

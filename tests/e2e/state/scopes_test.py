@@ -1,5 +1,6 @@
 """The tree of scopes, through its calls."""
 
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
@@ -23,10 +24,11 @@ def test_a_run_that_writes_needs_a_scope_that_exists(server):
 
 
 def test_creation_is_idempotent_and_never_changes_settings(scope, server, unique):
+    first = scope.describe()["version"]
     scope.add(3)
     before = scope.describe()
     assert before["variables"] == ["counter/count", "counter/mirror"]
-    assert (before["parent"], before["durable"], before["version"]) == (None, True, 2)
+    assert (before["parent"], before["durable"], before["version"]) == (None, True, first + 1)
     assert scope.request("PUT").json() == before
     other = Scope(server, unique("other")).create()
     for settings in ({"durable": False}, {"ttl_seconds": 60}, {"parent": other.id}):
@@ -148,6 +150,39 @@ def test_listing_pages_through_both_kinds_in_order(scope, server, unique):
     assert seen == [(text, scope.id) for text in ids]
     assert {scope.id, *ids} <= {item["id"] for item in server.call("GET", "/api/v1/scopes?limit=10000")["scopes"]}
     assert server.request("GET", "/api/v1/scopes?limit=0").status == 400
+
+
+def test_listing_follows_scopes_in_memory_as_they_come_and_go(serve):
+    daemon, chance, parent_of = serve(), random.Random(7), {}
+    parents = [Scope(daemon, name).create(durable=name == "a") for name in "ab"]
+    for turn in range(400):
+        name = str(chance.randrange(150))
+        if parent_of.pop(name, None):
+            Scope(daemon, name).delete()
+        else:
+            parent_of[name] = chance.choice(parents)
+            parent_of[name].child(name, durable=False)
+        if turn % 4 == 0:
+            parent = chance.choice([None, *parents])
+            ids = [at for at, its in parent_of.items() if parent in (None, its)] + ([] if parent else ["a", "b"])
+            page = daemon.call(
+                "GET", f"{parent.path + '/children' if parent else '/api/v1/scopes'}?limit=20&after={name}"
+            )
+            assert [item["id"] for item in page["scopes"]] == sorted(at for at in ids if at > name)[:20]
+
+
+@both_kinds
+def test_a_tag_never_matches_a_later_scope_with_the_same_id(start, durable):
+    daemon, tags = start(), []
+    scope = Scope(daemon, "again")
+    for between in (lambda: None, daemon.restart, lambda: None):
+        made = scope.request("PUT", "", {"durable": durable}).ok()
+        assert made.headers["ETag"] == f'"{made.json()["version"]}"'
+        assert all(scope.try_add(headers={"If-Match": tag}).status == 412 for tag in tags)
+        tags += [made.headers["ETag"], scope.try_add().ok().headers["ETag"]]
+        scope.delete()
+        between()
+    assert len(set(tags)) == len(tags)
 
 
 @both_kinds
