@@ -74,7 +74,7 @@ if(TD_TESTS)
     COMPILE_DEFINITIONS TD_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
 
   # Never built. It tells clang-tidy how to read the sources that other builds compile.
-  file(GLOB other_sources CONFIGURE_DEPENDS tests/cross/*.c tests/fuzz/*.c)
+  file(GLOB other_sources CONFIGURE_DEPENDS tests/cross/*.c tests/e2e/state/*.c tests/fuzz/*.c)
   add_library(linted_only OBJECT EXCLUDE_FROM_ALL ${other_sources})
   target_include_directories(linted_only PRIVATE tests/cross)
   target_compile_definitions(linted_only PRIVATE TD_ISA=baseline TD_LANES=4)

@@ -24,17 +24,15 @@ static bool copy_rows(const char *folder, const char *path, td_error *err) {
     return ok;
 }
 
-static bool take_slabs_in(td_slabs *slabs, const char *path, td_error *err) {
+static bool take_slabs_in(td_slabs *slabs, const char *path, td_error *damage, td_error *err) {
     static const td_statement forget = {"DELETE FROM tensord_slabs"};
     td_sql *copy = td_sqlite_open_draft(path, err);
-    bool ok = copy && td_schema_migrate(copy, td_schema, err);
-    if (ok) {
-        td_sql_begin_write(copy);
-        td_slabs_copy_as_blocks(slabs, copy, copy);
-        TD_SQL_SEND(copy, &forget);
-        ok = td_sql_commit(copy, err);
-    }
-    if (copy) copy->close(copy);
+    if (!copy) return false;
+    td_sql_begin_write(copy);
+    td_slabs_copy_as_blocks(slabs, copy, copy, damage);
+    TD_SQL_SEND(copy, &forget);
+    bool ok = td_sql_commit(copy, err);
+    copy->close(copy);
     return ok;
 }
 
@@ -45,7 +43,8 @@ static bool copy_to(const char *folder, td_slabs *slabs, const char *destination
     if (!partial) return td_fail_memory(err);
     int file = mkstemp(partial);
     if (file < 0) return td_fail(err, TD_STORAGE, "cannot write %s: %s", destination, strerror(errno));
-    bool ok = copy_rows(folder, partial, err) && take_slabs_in(slabs, partial, err);
+    td_error damage = {0};
+    bool ok = copy_rows(folder, partial, err) && take_slabs_in(slabs, partial, &damage, err);
     if (ok && (fsync(file) != 0 || rename(partial, destination) != 0))
         ok = td_fail(err, TD_STORAGE, "cannot write %s: %s", destination, strerror(errno));
     close(file);
@@ -53,7 +52,7 @@ static bool copy_to(const char *folder, td_slabs *slabs, const char *destination
         td_sync_parent(partial);
     else
         unlink(partial);
-    return ok;
+    return ok && (!damage.code || td_fail(err, damage.code, "%s; %s has all the rest", damage.message, destination));
 }
 
 bool td_store_backup(const char *folder, const char *destination, td_error *err) {

@@ -73,7 +73,7 @@ bool td_store_copy(td_store *source, td_store *target, int64_t *scope_count, int
     copy_table(from, to, &blobs);
     *model_count = copy_table(from, to, &models);
     for (size_t i = 0; i < TD_COUNT_OF(contents); i++) copy_table(from, to, &contents[i]);
-    if (source->slabs) td_slabs_copy_as_blocks(source->slabs, from, to);
+    if (source->slabs && !td_slabs_copy_as_blocks(source->slabs, from, to, err)) td_sql_fail_with(to, err);
     if (!td_sql_commit(from, err)) td_sql_fail_with(to, err);
     return td_sql_commit(to, err);
 }

@@ -8,7 +8,11 @@
     " parent BIGINT REFERENCES tensord_scopes DEFERRABLE, version BIGINT NOT NULL, ttl BIGINT NOT NULL,"               \
     " expires BIGINT NOT NULL, bytes BIGINT NOT NULL, UNIQUE (tenant, id))"
 
-static const td_statement first_format[] = {
+enum { FORMAT = 1 };
+
+static const td_statement tables[] = {
+    {"CREATE TABLE tensord_store (format BIGINT NOT NULL)"},
+
     /* A scope that is deleted and made again has another uid, so a late writer cannot reach the new one. */
     {SCOPES_TABLE("INTEGER"), SCOPES_TABLE("BIGINT") " WITH (fillfactor = 80)"},
     {"CREATE INDEX tensord_children ON tensord_scopes (parent, id) WHERE parent IS NOT NULL"},
@@ -20,12 +24,13 @@ static const td_statement first_format[] = {
      " number BIGINT NOT NULL, data BYTEA NOT NULL, PRIMARY KEY (digest, number))"},
 
     /* A value of up to one block is in `data`. A larger one has a row in tensord_blocks for each block that it owns,
-     * unless a slab stands for it. */
+     * unless a slab stands for it. `tenant` is who is charged for its sheet, if it has one. */
     {"CREATE TABLE tensord_variables (scope BIGINT NOT NULL REFERENCES tensord_scopes ON DELETE CASCADE,"
      " name BYTEA NOT NULL, model BYTEA NOT NULL, flags BIGINT NOT NULL, dtype BIGINT NOT NULL, shape BYTEA NOT NULL,"
      " outer_axis BIGINT NOT NULL, sheet BYTEA REFERENCES tensord_blobs, size BIGINT NOT NULL,"
-     " checksum BIGINT NOT NULL, data BYTEA NOT NULL, PRIMARY KEY (scope, name))"},
+     " checksum BIGINT NOT NULL, data BYTEA NOT NULL, tenant BYTEA, PRIMARY KEY (scope, name))"},
     {"CREATE INDEX tensord_sheets ON tensord_variables (sheet) WHERE sheet IS NOT NULL"},
+    {"CREATE INDEX tensord_held_sheets ON tensord_variables (tenant, sheet, size) WHERE sheet IS NOT NULL"},
     {"CREATE TABLE tensord_blocks (scope BIGINT NOT NULL REFERENCES tensord_scopes ON DELETE CASCADE,"
      " name BYTEA NOT NULL, number BIGINT NOT NULL, checksum BIGINT NOT NULL, data BYTEA NOT NULL,"
      " PRIMARY KEY (scope, name, number))"},
@@ -43,66 +48,46 @@ static const td_statement first_format[] = {
     {"CREATE TABLE tensord_tenants (tenant BYTEA PRIMARY KEY, scopes BIGINT NOT NULL, bytes BIGINT NOT NULL)"},
     {"CREATE TABLE tensord_models (name BYTEA NOT NULL, version BIGINT NOT NULL,"
      " digest BYTEA NOT NULL REFERENCES tensord_blobs, PRIMARY KEY (name, version))"},
-};
 
-static const td_statement second_format[] = {
     /* Only the embedded store has slabs. */
     {"CREATE TABLE tensord_slabs (slot INTEGER PRIMARY KEY,"
      " scope BIGINT NOT NULL REFERENCES tensord_scopes ON DELETE CASCADE, name BYTEA NOT NULL,"
      " number BIGINT NOT NULL, checksum BIGINT NOT NULL, UNIQUE (scope, name, number))",
      "SELECT 1"},
-
-    /* Who is charged for a variable's sheet, if it has one. */
-    {"ALTER TABLE tensord_variables ADD COLUMN tenant BYTEA"},
-    {"UPDATE tensord_variables SET tenant = (SELECT tenant FROM tensord_scopes WHERE uid = scope)"
-     " WHERE sheet IS NOT NULL"},
-    {"CREATE INDEX tensord_held_sheets ON tensord_variables (tenant, sheet, size) WHERE sheet IS NOT NULL"},
 };
 
-static const td_migration steps[] = {{first_format, TD_COUNT_OF(first_format)},
-                                     {second_format, TD_COUNT_OF(second_format)}};
-const td_migrations td_schema = {steps, TD_COUNT_OF(steps)};
+#define COUNT_TABLES(name)                                                                                             \
+    {                                                                                                                  \
+        "SELECT count(*) FROM sqlite_master WHERE name = '" name "'",                                                  \
+            "SELECT count(*) FROM pg_class WHERE relname = '" name "' AND pg_table_is_visible(oid)"                    \
+    }
 
-static bool check_format(td_migrations migrations, int64_t format, td_error *err) {
-    if (format >= 0 && format <= (int64_t)migrations.count) return true;
-    return td_fail(err, TD_UNSUPPORTED,
-                   "the store has format %" PRId64 ", from a newer tensord; this one reads formats up to %zu", format,
-                   migrations.count);
-}
-
-static const td_statement select_format = {"SELECT format FROM tensord_format"};
-
-bool td_schema_read_format(td_sql *sql, td_migrations migrations, int64_t *format, td_error *err) {
-    static const td_statement count_tables = {"SELECT count(*) FROM sqlite_master WHERE name = 'tensord_format'",
-                                              "SELECT count(to_regclass('tensord_format'))"};
-    int64_t tables = 0;
-    *format = 0;
-    TD_SQL_SEND(sql, &count_tables, .row = td_sql_take_integer, .context = &tables);
-    if (!td_sql_wait(sql, err)) return false;
-    if (tables) TD_SQL_SEND(sql, &select_format, .row = td_sql_take_integer, .context = format);
-    return td_sql_wait(sql, err) && check_format(migrations, *format, err);
-}
-
-bool td_schema_migrate(td_sql *sql, td_migrations migrations, td_error *err) {
+bool td_schema_create(td_sql *sql, td_error *err) {
     static const td_statement exclude_others = {"SELECT 1", "SELECT pg_advisory_xact_lock(1953395556)"};
-    static const td_statement create = {"CREATE TABLE IF NOT EXISTS tensord_format (format BIGINT NOT NULL)"};
-    static const td_statement forget = {"DELETE FROM tensord_format"};
-    static const td_statement record = {"INSERT INTO tensord_format VALUES ($1)"};
-    int64_t format;
-    if (!td_schema_read_format(sql, migrations, &format, err)) return false;
-    if (format == (int64_t)migrations.count) return true;
-
+    static const td_statement count = COUNT_TABLES("tensord_scopes");
+    static const td_statement record = {"INSERT INTO tensord_store VALUES ($1)"};
+    int64_t exists = 0;
     td_sql_begin_write(sql);
-    sql->patient = true;
     TD_SQL_SEND(sql, &exclude_others);
-    TD_SQL_SEND(sql, &create);
-    TD_SQL_SEND(sql, &select_format, .row = td_sql_take_integer, .context = &format);
+    TD_SQL_SEND(sql, &count, .row = td_sql_take_integer, .context = &exists);
     if (!td_sql_wait(sql, err)) return false;
-    if (!check_format(migrations, format, err)) td_sql_fail_with(sql, err);
-    for (size_t step = (size_t)format; step < migrations.count; step++)
-        for (size_t i = 0; i < migrations.steps[step].count; i++)
-            TD_SQL_SEND(sql, &migrations.steps[step].statements[i]);
-    TD_SQL_SEND(sql, &forget);
-    TD_SQL_SEND(sql, &record, TD_SQL_WITH(TD_SQL_INT(migrations.count)));
+    for (size_t i = 0; !exists && i < TD_COUNT_OF(tables); i++) TD_SQL_SEND(sql, &tables[i]);
+    if (!exists) TD_SQL_SEND(sql, &record, TD_SQL_WITH(TD_SQL_INT(FORMAT)));
     return td_sql_commit(sql, err);
+}
+
+bool td_schema_check(td_sql *sql, td_error *err) {
+    static const td_statement count = COUNT_TABLES("tensord_store"), select = {"SELECT format FROM tensord_store"};
+    int64_t recorded = 0, format = 0;
+    TD_SQL_SEND(sql, &count, .row = td_sql_take_integer, .context = &recorded);
+    if (!td_sql_wait(sql, err)) return false;
+    if (recorded) TD_SQL_SEND(sql, &select, .row = td_sql_take_integer, .context = &format);
+    if (!td_sql_wait(sql, err)) return false;
+    if (format > FORMAT)
+        return td_fail(err, TD_UNSUPPORTED,
+                       "the store has format %" PRId64 ", from a newer tensord; this one reads format %d", format,
+                       FORMAT);
+    return format == FORMAT ||
+           td_fail(err, TD_UNSUPPORTED,
+                   "the store is in no released format; export its scopes with the build that wrote it");
 }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 enum {
+    FIRST_SLOT = 1,
     FLUSH_EVERY = 8, /* slabs; the disk then works while the next ones are hashed and copied */
     /* A sweep reads every row and syncs once, so it waits until this many slots have been written, and this share. */
     SWEEP_SLOTS = 128,
@@ -33,28 +34,26 @@ static td_slabs *open_file(const char *folder, int flags, td_error *err) {
     td_slabs *slabs = calloc(1, sizeof *slabs);
     if (!(slabs || td_fail_memory(err))) return NULL;
     int directory = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    slabs->file = directory < 0 ? -1 : openat(directory, TD_SLABS_FILE, flags | O_CLOEXEC, 0600);
-    /* A file that is missing holds no slots, which is a fault only if a row names one. */
-    bool ok = (slabs->file >= 0 ? !(flags & O_CREAT) || fsync(directory) == 0 : errno == ENOENT) ||
+    slabs->file = directory < 0 ? -1 : openat(directory, TD_SLABS_FILE, flags | O_CLOEXEC);
+    /* To a reader, a file that is missing holds no slots. */
+    bool ok = slabs->file >= 0 || (errno == ENOENT && flags == O_RDONLY) ||
               td_fail(err, TD_STORAGE, "cannot open " TD_SLABS_FILE ": %s", strerror(errno));
     if (directory >= 0) close(directory);
     if (!ok) td_slabs_close(slabs);
     return ok ? slabs : NULL;
 }
 
-td_slabs *td_slabs_open(td_sql *sql, const char *folder, td_error *err) {
-    static const td_statement end = {"SELECT max(slot) + 1 FROM tensord_slabs"};
-    int64_t needed = 0;
-    TD_SQL_SEND(sql, &end, .row = td_sql_take_integer, .context = &needed);
-    td_slabs *slabs = td_sql_wait(sql, err) ? open_file(folder, O_RDWR | (needed ? 0 : O_CREAT), err) : NULL;
+td_slabs *td_slabs_open(const char *folder, td_error *err) {
+    td_slabs *slabs = open_file(folder, O_RDWR, err);
     if (!slabs) return NULL;
     struct stat status;
-    if (fstat(slabs->file, &status) != 0 || status.st_size / TD_SLAB_SIZE < needed) {
-        td_error_set(err, TD_STORAGE, TD_DAMAGED TD_SLABS_FILE " is missing or cut short");
+    if (fstat(slabs->file, &status) != 0) {
+        td_error_set(err, TD_STORAGE, "cannot read " TD_SLABS_FILE ": %s", strerror(errno));
         td_slabs_close(slabs);
         return NULL;
     }
-    slabs->written = slabs->taken.slots = slabs->synced.slots = td_divide_up((size_t)status.st_size, TD_SLAB_SIZE);
+    size_t slots = TD_MAX(td_divide_up((size_t)status.st_size, TD_SLAB_SIZE), FIRST_SLOT);
+    slabs->written = slabs->taken.slots = slabs->synced.slots = slots;
     return slabs;
 }
 
@@ -122,9 +121,8 @@ void td_slabs_sync(td_slabs *slabs, td_sql *sql) {
 
 /* Its data is in the scratch space, and comes short past the end of the file. */
 static td_slice read_slot(td_slabs *slabs, td_sql *sql, int64_t slot) {
-    ssize_t size = pread(slabs->file, slabs->scratch, TD_SLAB_SIZE, offset_of((size_t)slot));
-    if (size < 0)
-        td_sql_fail(sql, TD_STORAGE, "cannot read " TD_SLABS_FILE ": %s", strerror(slabs->file < 0 ? ENOENT : errno));
+    ssize_t size = slabs->file < 0 ? 0 : pread(slabs->file, slabs->scratch, TD_SLAB_SIZE, offset_of((size_t)slot));
+    if (size < 0) td_sql_fail(sql, TD_STORAGE, "cannot read " TD_SLABS_FILE ": %s", strerror(errno));
     return (td_slice){slabs->scratch, (size_t)TD_MAX(size, 0)};
 }
 
@@ -149,19 +147,29 @@ void td_slabs_read(td_slabs *slabs, td_sql *sql, int64_t scope, td_sql_row *row,
                 .context = &(reader){slabs, row, context});
 }
 
-/* One that is damaged is left out, so that its scope is damaged in the copy too, and the others are saved. */
-static void put_as_blocks(td_sql *source, void *target, const td_sql_value *columns) {
+typedef struct {
+    td_sql *target;
+    size_t damaged;
+} copier;
+
+static void put_as_blocks(td_sql *source, void *context, const td_sql_value *columns) {
+    copier *copy = context;
     td_slice data = columns[SLOT].bytes;
     size_t first = (size_t)columns[NUMBER].integer;
-    if (data.size != TD_SLAB_SIZE || td_stored_checksum(data, first) != columns[CHECKSUM].integer) return;
-    for (size_t block = 0; block < TD_SLAB_BLOCKS; block++)
-        td_block_put(target, columns[SCOPE].integer, columns[NAME].bytes, first + block, td_block_of(data, block));
-    if (td_sql_failed(target)) td_sql_fail_with(source, &((td_sql *)target)->error);
+    bool sound = data.size == TD_SLAB_SIZE && td_stored_checksum(data, first) == columns[CHECKSUM].integer;
+    copy->damaged += !sound;
+    for (size_t block = 0; sound && block < TD_SLAB_BLOCKS; block++)
+        td_block_put(copy->target, columns[SCOPE].integer, columns[NAME].bytes, first + block,
+                     td_block_of(data, block));
+    if (td_sql_failed(copy->target)) td_sql_fail_with(source, &copy->target->error);
 }
 
-void td_slabs_copy_as_blocks(td_slabs *slabs, td_sql *source, td_sql *target) {
+bool td_slabs_copy_as_blocks(td_slabs *slabs, td_sql *source, td_sql *target, td_error *damage) {
     static const td_statement all = {SELECT_SLABS " ORDER BY scope, name, number"};
-    TD_SQL_SEND(source, &all, .row = on_slab, .context = &(reader){slabs, put_as_blocks, target});
+    copier copy = {target};
+    TD_SQL_SEND(source, &all, .row = on_slab, .context = &(reader){slabs, put_as_blocks, &copy});
+    return !copy.damaged || td_fail(damage, TD_STORAGE, "%zu KB of values in " TD_SLABS_FILE " are damaged or missing",
+                                    copy.damaged * (TD_SLAB_SIZE >> 10));
 }
 
 /* ---- Finding free slots ---- */
@@ -183,16 +191,13 @@ static void on_used(td_sql *sql, void *context, const td_sql_value *columns) {
 }
 
 static bool sweep(td_slabs *slabs, td_sql *sql) {
-    /* What SQLite shows is not yet what a power cut would leave, if the last daemon was killed before its sync or a
-     * commit has failed in its own. Any commit that writes puts both right. */
-    static const td_statement settle = {"PRAGMA user_version = 0"};
     static const td_statement used = {"SELECT slot FROM tensord_slabs ORDER BY slot"};
     if (flock(slabs->file, LOCK_EX | LOCK_NB) != 0) return false; /* a backup holds it */
     flock(slabs->file, LOCK_UN);
     td_error ignored;
-    TD_SQL_SEND(sql, &settle);
+    td_sqlite_settle(sql);
     if (!td_sql_wait(sql, &ignored)) return false;
-    sweeper s = {slabs};
+    sweeper s = {slabs, FIRST_SLOT};
     slabs->free.count = slabs->taken.reused = slabs->written = 0;
     slabs->synced = slabs->taken;
     slabs->hollow = false;
@@ -228,7 +233,8 @@ bool td_slabs_give_back(td_slabs *slabs, td_sql *sql) {
     int64_t used = 0;
     td_error ignored;
     TD_SQL_SEND(sql, &count, .row = td_sql_take_integer, .context = &used);
-    bool swept = td_sql_wait(sql, &ignored) && (size_t)used + free_count < slabs->taken.slots && sweep(slabs, sql);
+    bool swept =
+        td_sql_wait(sql, &ignored) && FIRST_SLOT + (size_t)used + free_count < slabs->taken.slots && sweep(slabs, sql);
     if (swept) punch_free_slots(slabs);
     return swept;
 }

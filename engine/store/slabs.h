@@ -4,6 +4,7 @@
  * A slab stands for TD_SLAB_BLOCKS blocks of a dense value. Its bytes are in a slot of state.slabs, and its row in
  * tensord_slabs names the slot. A new version goes to a free slot, which is synced before the row is committed, so a
  * crash leaves the old version or the new. A slot is free only once no row names it, on disk or in a running backup.
+ * The first slot is for the stamp (stamp.h).
  *
  * Failure: left in `sql`, where a call has no `err`. The calls that take NULL, as PostgreSQL has, say so. */
 #pragma once
@@ -16,8 +17,7 @@ enum { TD_SLAB_BLOCKS = 32, TD_SLAB_SIZE = TD_SLAB_BLOCKS * TD_BLOCK_SIZE };
 
 typedef struct td_slabs td_slabs;
 
-/* Makes the file if no row needs it, and refuses one that is missing or cut short. */
-td_slabs *td_slabs_open(td_sql *sql, const char *folder, td_error *err);
+td_slabs *td_slabs_open(const char *folder, td_error *err);
 /* For reading beside a daemon. Until it is closed, no slot is reused that a later read transaction can name. */
 td_slabs *td_slabs_hold(const char *folder, td_error *err);
 /* Takes NULL. */
@@ -33,8 +33,9 @@ void td_slabs_sync(td_slabs *slabs, td_sql *sql);
 
 /* Gives a scope's slabs as rows of a name, a number, a checksum and data. */
 void td_slabs_read(td_slabs *slabs, td_sql *sql, int64_t scope, td_sql_row *row, void *context);
-/* Writes every slab that `source` names to `target` as blocks. They may be one connection. */
-void td_slabs_copy_as_blocks(td_slabs *slabs, td_sql *source, td_sql *target);
+/* Writes every slab that `source` names to `target` as blocks. They may be one connection. It leaves out those that
+ * are damaged, so that their scopes are damaged in the copy too, and then yields false with `damage` set. */
+bool td_slabs_copy_as_blocks(td_slabs *slabs, td_sql *source, td_sql *target, td_error *damage);
 
 /* ---- Between transactions. Both take NULL, and do less if they fail. ---- */
 

@@ -5,7 +5,7 @@
  *
  * Threads: one at a time.
  * Failure: sticky. After a failure nothing more is run, until td_sql_wait rolls back and reports it. TD_UNAVAILABLE
- *          means that the connection was lost, so a COMMIT that was sent may have happened. */
+ *          means that the connection was lost or a sync failed, so a COMMIT that was sent may have happened. */
 #pragma once
 
 #include "engine/base/arena.h"
@@ -83,7 +83,9 @@ td_slice td_sql_keep(td_sql *sql, td_arena *arena, td_slice bytes);
 td_sql *td_sqlite_open(const char *folder, td_error *err);
 /* The same file, read-only and beside its writer. */
 td_sql *td_sqlite_open_reader(const char *folder, td_error *err);
-/* A file that is of no use until it is finished, so it has no journal and is not synced. */
+/* A store in one file, which is of no use until it is finished, so it has no journal and is not synced. */
 td_sql *td_sqlite_open_draft(const char *path, td_error *err);
+/* Makes sure that a power cut would leave what SQLite now shows, which is in doubt after a sync has failed. */
+void td_sqlite_settle(td_sql *sql);
 /* It connects on first use, and again after losing the connection. */
 td_sql *td_postgres_open(const char *address, td_error *err);

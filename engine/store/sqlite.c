@@ -1,6 +1,7 @@
 /* The embedded store: one SQLite file in write-ahead mode, synced at every commit. */
 #include "engine/base/map.h"
 #include "engine/store/internal.h"
+#include "engine/store/stamp.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,8 +13,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define APPLICATION_ID "1953395556" /* "tnsd" */
+
 enum {
-    APPLICATION_ID = 0x746E7364, /* "tnsd" */
     /* A smaller file is checked page by page when it is opened. In a larger one that would slow the start, so damage
      * shows when it is read, through SQLite's own checks and our checksums. */
     MAX_CHECKED_BYTES = 8 << 20,
@@ -31,15 +33,22 @@ typedef struct {
     int folder;      /* holds the lock */
     td_map prepared; /* by the address of the td_statement */
     td_arena arena;
-    bool out_of_room; /* since the last collect */
+    td_stamp stamp;
 } connection;
 
 static void fail(connection *c, int status) {
+    int cause = sqlite3_extended_errcode(c->database);
     /* A quota or a limit on file size shows only as a failed write. */
-    c->out_of_room |= status == SQLITE_FULL || sqlite3_extended_errcode(c->database) == SQLITE_IOERR_WRITE;
+    bool out_of_room = status == SQLITE_FULL || cause == SQLITE_IOERR_WRITE;
+    /* These can come once a commit is in the log, where a restart would find it. */
+    bool in_doubt = cause == SQLITE_IOERR_FSYNC || cause == SQLITE_IOERR_SHMSIZE || cause == SQLITE_IOERR_SHMMAP;
+    /* Emptying the log lets it be written over, so that small changes, and deletions above all, can still be made. */
+    c->stamp.due |= out_of_room || in_doubt;
     if (status == SQLITE_NOMEM)
         td_sql_fail_memory(&c->sql);
-    else if (c->out_of_room)
+    else if (in_doubt)
+        td_sql_fail(&c->sql, TD_UNAVAILABLE, "the store's disk is failing or full");
+    else if (out_of_room)
         td_sql_fail(&c->sql, TD_STORAGE, "the store's disk is full%s; writes resume when there is room",
                     status == SQLITE_FULL ? "" : ", over its quota or failing");
     else if (status == SQLITE_CORRUPT || status == SQLITE_NOTADB)
@@ -99,7 +108,7 @@ static void send_call(td_sql *sql, const td_sql_call *call) {
     if (status == SQLITE_OK)
         while (!td_sql_failed(sql) && (status = sqlite3_step(compiled)) == SQLITE_ROW)
             if (call->row) deliver_row(c, compiled, call);
-    if (status != SQLITE_DONE) fail(c, status);
+    if (status != SQLITE_DONE && status != SQLITE_ROW) fail(c, status);
     if (call->changed) *call->changed = sqlite3_changes(c->database);
     sqlite3_reset(compiled);
 }
@@ -108,9 +117,7 @@ static void collect(td_sql *sql) {
     connection *c = TD_CONTAINER_OF(sql, connection, sql);
     if (td_sql_failed(sql) && !sqlite3_get_autocommit(c->database))
         sqlite3_exec(c->database, "ROLLBACK", NULL, NULL, NULL);
-    /* Emptying the log lets it be written over, so that small changes, and deletions above all, can still be made. */
-    if (c->out_of_room) sqlite3_wal_checkpoint_v2(c->database, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
-    c->out_of_room = false;
+    if (c->stamp.due && sqlite3_get_autocommit(c->database)) td_stamp_advance(&c->stamp);
 }
 
 static void close_connection(td_sql *sql) {
@@ -118,6 +125,7 @@ static void close_connection(td_sql *sql) {
     const td_map_entry *entry;
     for (size_t at = 0; (entry = td_map_next(&c->prepared, &at));)
         sqlite3_finalize(((prepared *)entry->value)->compiled);
+    td_stamp_end(&c->stamp);
     sqlite3_close(c->database);
     if (c->folder >= 0) close(c->folder);
     td_map_free(&c->prepared);
@@ -181,16 +189,15 @@ static const char *path_in(connection *c, const char *folder, const char *name) 
     return td_arena_printf(&c->arena, "%s%s/%s", folder[0] == '/' ? "" : "./", folder, name);
 }
 
-/* The file gets its name only once it is marked as ours, so an empty one is never a new store. */
+/* The file gets its name only once it has its tables, so one without them is never a new store. */
 static bool create_file(connection *c, const char *folder, td_error *err) {
     const char *path = path_in(c, folder, "state.new");
-    const char *script =
-        td_arena_printf(&c->arena, "PRAGMA application_id = %d; PRAGMA journal_mode = WAL", APPLICATION_ID);
-    if (!path || !script) return td_fail_memory(err);
+    if (!path) return td_fail_memory(err);
     int file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (file < 0) return td_fail(err, TD_STORAGE, "%s; choose another folder with --data", strerror(errno));
     td_sql *draft = td_sqlite_open_draft(path, err);
-    bool ok = draft && run_script(TD_CONTAINER_OF(draft, connection, sql), script, err);
+    bool ok = draft && td_schema_create(draft, err) &&
+              run_script(TD_CONTAINER_OF(draft, connection, sql), "PRAGMA journal_mode = WAL", err);
     if (draft) draft->close(draft);
     if (ok &&
         (fsync(file) != 0 || renameat(c->folder, "state.new", c->folder, "state.db") != 0 || fsync(c->folder) != 0))
@@ -229,17 +236,29 @@ static void on_check(td_sql *sql, void *context, const td_sql_value *columns) {
         td_sql_fail(sql, TD_STORAGE, TD_DAMAGED "%.*s", TD_SLICE_ARGS(columns[0].bytes));
 }
 
+static bool read_integer(connection *c, const td_statement *statement, int64_t *value, td_error *err) {
+    *value = 0;
+    TD_SQL_SEND(&c->sql, statement, .row = td_sql_take_integer, .context = value);
+    return td_sql_wait(&c->sql, err);
+}
+
 static bool inspect(connection *c, td_error *err) {
-    static const td_statement application = {"PRAGMA application_id"};
+    static const td_statement ours = {"SELECT application_id = " APPLICATION_ID " FROM pragma_application_id"};
     static const td_statement size = {"SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"};
     static const td_statement check = {"PRAGMA quick_check(1)"};
-    int64_t id = 0, bytes = 0, format;
-    TD_SQL_SEND(&c->sql, &application, .row = td_sql_take_integer, .context = &id);
-    TD_SQL_SEND(&c->sql, &size, .row = td_sql_take_integer, .context = &bytes);
+    int64_t is_ours, bytes;
+    if (!read_integer(c, &ours, &is_ours, err) || !read_integer(c, &size, &bytes, err)) return false;
+    if (!is_ours) return td_fail(err, TD_INVALID, "state.db is not a tensord store");
     if (bytes <= MAX_CHECKED_BYTES) TD_SQL_SEND(&c->sql, &check, .row = on_check);
-    if (!td_sql_wait(&c->sql, err)) return false;
-    if (id != APPLICATION_ID) return td_fail(err, TD_INVALID, "state.db is not a tensord store");
-    return td_schema_read_format(&c->sql, td_schema, &format, err);
+    return td_schema_check(&c->sql, err);
+}
+
+/* The log comes first, since the wrong one makes a sound file look damaged. */
+static bool inspect_folder(connection *c, td_error *err) {
+    static const td_statement stamp = {"PRAGMA user_version"}, end = {"SELECT max(slot) + 1 FROM tensord_slabs"};
+    int64_t version, slots;
+    return read_integer(c, &stamp, &version, err) && td_stamp_check_log(&c->stamp, version, err) && inspect(c, err) &&
+           read_integer(c, &end, &slots, err) && td_stamp_check_slabs(&c->stamp, c->folder, slots, err);
 }
 
 static bool configure(connection *c, td_error *err) {
@@ -248,8 +267,7 @@ static bool configure(connection *c, td_error *err) {
     sqlite3_db_config(c->database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
     return run_script(c,
                       "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
-                      "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4096;"
-                      "PRAGMA journal_size_limit = 67108864",
+                      "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864",
                       err);
 }
 
@@ -257,8 +275,9 @@ td_sql *td_sqlite_open(const char *folder, td_error *err) {
     (void)signal(SIGXFSZ, SIG_IGN); /* a limit on file size is a full disk, not a reason to die */
     connection *c = new_connection(err);
     if (!c) return NULL;
-    if (lock_folder(c, folder, err) && find_file(c, folder, err) && open_file(c, folder, SQLITE_OPEN_READWRITE, err) &&
-        inspect(c, err) && configure(c, err))
+    if (lock_folder(c, folder, err) && find_file(c, folder, err) && td_stamp_read_file(&c->stamp, c->folder, err) &&
+        open_file(c, folder, SQLITE_OPEN_READWRITE, err) && inspect_folder(c, err) && configure(c, err) &&
+        td_stamp_start(&c->stamp, c->database, c->folder, err))
         return &c->sql;
     close_connection(&c->sql);
     return NULL;
@@ -275,10 +294,20 @@ td_sql *td_sqlite_open_reader(const char *folder, td_error *err) {
 td_sql *td_sqlite_open_draft(const char *path, td_error *err) {
     connection *c = new_connection(err);
     if (!c) return NULL;
+    char script[160];
+    (void)snprintf(script, sizeof script,
+                   "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;"
+                   "PRAGMA application_id = " APPLICATION_ID "; PRAGMA user_version = %" PRId32,
+                   td_stamp_new());
     int status = sqlite3_open_v2(path, &c->database, SQLITE_OPEN_READWRITE, NULL);
     if (status != SQLITE_OK) fail(c, status);
-    if (td_sql_wait(&c->sql, err) && run_script(c, "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF", err))
-        return &c->sql;
+    if (td_sql_wait(&c->sql, err) && run_script(c, script, err)) return &c->sql;
     close_connection(&c->sql);
     return NULL;
+}
+
+/* Any commit that writes goes over what a failed one left in the log. */
+void td_sqlite_settle(td_sql *sql) {
+    static const td_statement rewrite = {"PRAGMA application_id = " APPLICATION_ID};
+    TD_SQL_SEND(sql, &rewrite);
 }

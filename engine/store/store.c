@@ -27,8 +27,8 @@ td_store *td_store_open(const char *where, td_quota quota, td_error *err) {
     }
     bool shared = td_store_is_address(where);
     *store = (td_store){shared ? td_postgres_open(where, err) : td_sqlite_open(where, err), quota};
-    if (store->sql && td_schema_migrate(store->sql, td_schema, err) &&
-        (shared || (store->slabs = td_slabs_open(store->sql, where, err))))
+    if (store->sql && (shared ? td_schema_create(store->sql, err) && td_schema_check(store->sql, err)
+                              : (store->slabs = td_slabs_open(where, err)) != NULL))
         return store;
     td_store_close(store);
     if (shared)

@@ -1,7 +1,8 @@
 /* Durable scopes and uploaded models, in SQLite or PostgreSQL.
  *
  * Threads: one at a time; every call may wait for the disk or the network.
- * Failure: TD_STORAGE if the store refused, and then nothing changed. TD_UNAVAILABLE if it could not be reached. */
+ * Failure: TD_STORAGE if the store refused, and then nothing changed. TD_UNAVAILABLE if it could not be reached,
+ *          or could not say whether a commit is on disk. */
 #pragma once
 
 #include "engine/base/arena.h"
@@ -22,7 +23,7 @@ bool td_quota_allows(td_quota quota, td_quota used, td_quota cost, const char *w
 bool td_store_is_address(const char *where);
 /* Where --data and --store say that it is. With neither, that is under the XDG data folder. NULL on failure. */
 const char *td_store_location(const char *folder, const char *address, td_arena *arena, td_error *err);
-/* Makes or migrates it. One that is damaged, foreign, too new or in use is refused and left as it is. */
+/* Makes it if need be. One that is damaged, incomplete, foreign, too new or in use is refused and left as it is. */
 td_store *td_store_open(const char *where, td_quota quota, td_error *err);
 void td_store_close(td_store *store);
 /* Whether other processes write to it too, so that nothing read from it stays known to be current. */
@@ -158,7 +159,8 @@ bool td_store_read_model(td_store *store, const td_digest *digest, td_buffer *fi
 
 /* Whether `folder` has a store in it. The error says that it has none. */
 bool td_store_exists(const char *folder, td_error *err);
-/* Writes a consistent copy of the store in `folder` to one new file, while a daemon may be using it. */
+/* Writes a consistent copy of the store in `folder` to one new file, while a daemon may be using it. If
+ * slabs are damaged it fails, but keeps the copy of the rest. */
 bool td_store_backup(const char *folder, const char *destination, td_error *err);
 /* Copies everything into a store that is empty, in one transaction, and counts what it copied. */
 bool td_store_copy(td_store *source, td_store *target, int64_t *scopes, int64_t *models, td_error *err);

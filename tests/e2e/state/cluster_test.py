@@ -231,8 +231,11 @@ def test_one_command_moves_the_embedded_store(serve, address, tmp_path):
 
 def test_a_database_that_cannot_be_used_stops_the_start(serve, address, database_server):
     serve("--store", address).stop()
-    database_server.query(address, "UPDATE tensord_format SET format = 99")
+    database_server.query(address, "UPDATE tensord_store SET format = 99")
     with pytest.raises(StartError, match="from a newer tensord"):
+        serve("--store", address)
+    database_server.query(address, "DROP TABLE tensord_store")
+    with pytest.raises(StartError, match="no released format"):
         serve("--store", address)
     with pytest.raises(StartError, match='database "absent" does not exist') as refusal:
         serve("--store", database_server.address("absent").replace("tensord@", "tensord:hunter2@"))

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from tests.support.client import ServerError
 from tests.support.daemon import StartError, tensord, wait_until
@@ -75,6 +76,9 @@ def test_no_acknowledged_write_is_lost_torn_or_doubled_by_a_kill(start, kills):
                 sharers[0].acknowledged += unanswered
             for writer in [*plain, keyed[0], crowd[0]]:
                 assert (writer.scope.get("counter/wide") == writer.scope.count()).all()
+    if "--store" not in daemon.command:
+        with contextlib.closing(sqlite3.connect(daemon.folder / "tensord/state.db")) as database:
+            assert database.execute("SELECT count(*) FROM tensord_slabs").fetchone() == (len(plain) + 2,)
 
 
 @pytest.fixture
@@ -110,7 +114,7 @@ def test_a_full_disk_refuses_writes_loses_nothing_and_recovers(embedded):
 
 
 def test_writers_that_built_on_a_failed_write_leave_no_trace(embedded):
-    Scope(embedded, "s").create().add(0)
+    first = int(Scope(embedded, "s").create().try_add(0).ok().headers["ETag"].strip('"'))
     answers = {200: [], 507: []}
 
     def write(step):
@@ -129,7 +133,7 @@ def test_writers_that_built_on_a_failed_write_leave_no_trace(embedded):
                 break
     assert all(future.result() is None for future in running) and answers[507]
     total = 0
-    for expected, (version, step, reply) in enumerate(sorted(answers[200]), 3):
+    for expected, (version, step, reply) in enumerate(sorted(answers[200]), first + 1):
         total += step
         assert (version, reply["outputs"]["up"]["data"]) == (expected, total)
     embedded.kill()
@@ -172,14 +176,15 @@ def overwrite(file, offset, size):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (lambda file: change_database(file, "UPDATE tensord_format SET format = 99"), "format 99, from a newer"),
+        (lambda file: change_database(file, "UPDATE tensord_store SET format = 2"), "format 2, from a newer"),
+        (lambda file: change_database(file, "DROP TABLE tensord_store"), "no released format"),
         (lambda file: change_database(file, "PRAGMA application_id = 1"), "not a tensord store"),
         (lambda file: overwrite(file, 0, 64), "damaged"),
         (lambda file: overwrite(file, 8192, 8192), "damaged"),
         (lambda file: file.write_bytes(file.read_bytes()[:20000]), "damaged"),
         (lambda file: file.write_bytes(b""), "damaged.*empty"),
     ],
-    ids=["newer", "foreign", "header", "pages", "cut-short", "emptied"],
+    ids=["newer", "unreleased", "foreign", "header", "pages", "cut-short", "emptied"],
 )
 def test_a_store_that_cannot_be_trusted_is_refused_untouched(embedded, data, spoil, words):
     Scope(embedded, "s").create().add()
@@ -218,6 +223,65 @@ def test_a_log_without_its_store_is_no_fresh_start(embedded, data):
     (data / "state.db").unlink()
     with pytest.raises(StartError, match=r"state\.db is missing"):
         embedded.start()
+
+
+def test_files_of_different_ages_are_refused_untouched_or_whole(embedded, data, tmp_path):
+    def files():
+        found = {name: data / name for name in ("state.db", "state.db-wal", "state.slabs")}
+        return {name: file.read_bytes() for name, file in found.items() if file.exists() and file.stat().st_size}
+
+    def lay_out(wanted):
+        for file in data.iterdir():
+            file.unlink()
+        for name, contents in wanted.items():
+            (data / name).write_bytes(contents)
+
+    def age(end):
+        scope.add()
+        end()
+        found = files()
+        embedded.start()
+        return found
+
+    scope = Scope(embedded, "s").create()
+    stopped, killed, later = age(embedded.stop), age(embedded.kill), age(embedded.kill)
+    assert tensord("backup", "--data", data, "--to", tmp_path / "copy").returncode == 0
+    embedded.kill()
+    backup = {"state.db": (tmp_path / "copy").read_bytes()}
+    for mixed, words in [
+        ({"state.db": killed["state.db"]}, "without the files beside it"),
+        ({name: killed[name] for name in ("state.db", "state.slabs")}, "state.db-wal is missing"),
+        (killed | backup, "log of another state.db"),
+        (killed | stopped, "log of another state.db"),
+        (later | {"state.db": killed["state.db"]}, "log of another state.db"),
+        (stopped | backup, "different ages"),
+        (later | {"state.slabs": stopped["state.slabs"]}, "different ages"),
+    ]:
+        lay_out(mixed)
+        with pytest.raises(StartError, match=rf"{words}[^\n]*\n$"):
+            embedded.start()
+        assert files() == mixed
+    checkpointed = killed | {"state.db": later["state.db"]}
+    for whole, count in [({"state.db": stopped["state.db"]}, 1), (killed, 2), (checkpointed, 2), (backup, 3)]:
+        lay_out(whole)
+        embedded.start()
+        assert scope.count() == count
+        embedded.kill()
+
+
+def test_a_log_is_missed_after_any_number_of_checkpoints(embedded, data):
+    scope = Scope(embedded, "s").create()
+    for number in range(3):  # too small for slabs, and enough to fill the log
+        values = {f"v{index}": np.full(15_000, number) for index in range(80)}
+        scope.request("POST", "/import", safetensors.numpy.save(values)).ok()
+    embedded.kill()
+    log = (data / "state.db-wal").rename(data / "aside")
+    assert log.stat().st_size < 25 << 20
+    with pytest.raises(StartError, match=r"state\.db-wal is missing"):
+        embedded.start()
+    log.replace(data / "state.db-wal")
+    embedded.start()
+    assert (scope.get("v79") == 2).all()
 
 
 def test_a_backup_taken_under_load_restores(embedded, serve, data, tmp_path):

@@ -15,6 +15,7 @@ from tests.support.training import labelled, train
 
 BLOCK, SLAB = 1024, 32 * 1024  # in float32s
 MEGABYTE = 2**20
+HEADER = 4 * SLAB  # the bytes of state.slabs before its first slab
 
 
 def store(scope, name, value):
@@ -75,10 +76,10 @@ def test_slabs_are_written_once_and_their_room_is_used_again(scope, tmp_path):
         fcntl.flock(file, fcntl.LOCK_SH)  # as a backup does
         for number in range(1, 20):
             store(scope, "v", filled(number))
-        assert file.read(MEGABYTE) == filled(0).tobytes()
+        assert file.read(HEADER + MEGABYTE)[HEADER:] == filled(0).tobytes()
     for number in range(20, 60):
         store(scope, "v", filled(number))
-    assert slabs.stat().st_size == 20 * MEGABYTE
+    assert slabs.stat().st_size == HEADER + 20 * MEGABYTE
     assert sum(file.stat().st_size for file in tmp_path.glob("state.db*")) < 2 * MEGABYTE
     scope.client.kill()
     scope.client.start()
@@ -86,12 +87,12 @@ def test_slabs_are_written_once_and_their_room_is_used_again(scope, tmp_path):
 
 
 def test_a_full_disk_takes_no_slab_and_deleting_makes_room(scope, tmp_path):
-    limit = 2 * MEGABYTE + 200_000
+    limit = HEADER + 2 * MEGABYTE + 200_000
     resource.prlimit(scope.client.process.pid, resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
     store(scope, "w", filled(1))
     with pytest.raises(ServerError, match=r"507 .*disk is full"):
         store(scope, "v", filled(2))
-    assert (tmp_path / "state.slabs").stat().st_size == 2 * MEGABYTE
+    assert (tmp_path / "state.slabs").stat().st_size == HEADER + 2 * MEGABYTE
     scope.delete("/variables/w")
     store(scope, "x", filled(3))
     scope.client.kill()
@@ -108,10 +109,11 @@ def test_damaged_slabs_are_an_error_in_the_store_and_in_its_backup(scope, serve,
         spoil()
         with pytest.raises(StartError, match=r"state\.slabs is missing or cut short"):
             daemon.start()
-    slabs.write_bytes(b"\1" + whole[1:])
+    slabs.write_bytes(whole[:HEADER] + b"\1" + whole[HEADER + 1 :])
     daemon.start()
     restored.mkdir()
-    assert tensord("backup", "--data", tmp_path, "--to", restored / "state.db").returncode == 0
+    backup = tensord("backup", "--data", tmp_path, "--to", restored / "state.db")
+    assert backup.returncode == 1 and "128 KB of values in state.slabs are damaged" in backup.stderr
     for each in (daemon, serve("--data", restored)):
         with pytest.raises(ServerError, match=r"507 .*damaged"):
             held(Scope(each, "s"))
