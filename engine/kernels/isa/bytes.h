@@ -18,8 +18,15 @@ typedef int16_t vi16 __attribute__((vector_size(TD_LANES * 4)));
 
 #define EACH_OF_FOUR(i) TD_UNROLL for (size_t i = 0; i < 4; i++)
 
-TD_INLINE vi32 vi32_load(const void *from) { return (vi32)vf32_load(from); }
-TD_INLINE void vi32_store(void *to, vi32 x) { vf32_store(to, (vf32)x); }
+/* At any address. */
+TD_INLINE vi32 vi32_load(const void *from) {
+    vi32 x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+TD_INLINE void vi32_store(void *to, vi32 x) { memcpy(to, &x, sizeof x); }
+
 TD_INLINE vi32 vi32_splat_word(const void *from) {
     int32_t word;
     memcpy(&word, from, sizeof word);
