@@ -163,7 +163,12 @@ static bool delete_scope(td_scope_call *call, td_error *err) {
     return true;
 }
 
-void td_native_delete_scope(td_exchange *exchange) { td_scope_call_make(exchange, true, NULL, delete_scope); }
+void td_native_delete_scope(td_exchange *exchange) {
+    td_scope_call *call = td_scope_call_new(exchange, true, NULL);
+    if (!call) return;
+    call->transaction.deletes = true;
+    td_scope_call_start(call, true, delete_scope);
+}
 
 static bool delete_children(td_scope_call *call, td_error *err) {
     (void)err;

@@ -147,6 +147,28 @@ static bool try_refresh(refresh *r, bool *again, td_error *err) {
     return ok;
 }
 
+/* Deleting needs no values, and is the way to be rid of damaged ones. */
+static bool settle_by_row(td_scopes *scopes, td_transaction *t) {
+    td_error ignored;
+    td_arena arena = {0};
+    td_lookup lookup = {t->tenant, t->id, .arena = &arena};
+    bool found = td_store_look_up(scopes->store, &lookup, 1, &ignored) &&
+                 td_store_load(scopes->store, NULL, 0, &ignored) && lookup.depth &&
+                 (!t->checks_version || (uint64_t)lookup.chain->version == t->expected_version);
+    pthread_mutex_lock(&scopes->lock);
+    found = found && (!td_scope_present(t->scope) || td_scope_durable(t->scope));
+    if (found) {
+        td_snapshot_clear(scopes, &t->own);
+        t->own.row = *lookup.chain;
+        t->own.row.id = t->id;
+        t->breaks = t->scope->breaks;
+        t->status = TD_VISIT_READY;
+    }
+    pthread_mutex_unlock(&scopes->lock);
+    td_arena_free(&arena);
+    return found;
+}
+
 void td_refresh(td_scopes *scopes, td_transaction *const *transactions, size_t count) {
     td_error err;
     bool ok, again;
@@ -159,6 +181,7 @@ void td_refresh(td_scopes *scopes, td_transaction *const *transactions, size_t c
             td_refresh(scopes, &transactions[i], 1);
             continue;
         }
+        if (transactions[i]->deletes && err.code == TD_STORAGE && settle_by_row(scopes, transactions[i])) continue;
         *transactions[i]->err = err;
         transactions[i]->status = TD_VISIT_FAILED;
     }

@@ -20,10 +20,11 @@ typedef struct {
     /* Set by the caller; the rest starts zeroed. */
     td_scopes *scopes;
     td_slice tenant, id;
-    bool is_sequence;    /* `id` names a sequence, which is apart from scopes and is always in memory */
-    td_slice base_id;    /* optional: a second scope to read at the same instant, such as a parent to be */
-    bool writes;         /* it waits its turn after the earlier writers of `id`, whether or not that exists */
-    bool relays;         /* its proposal will be an update, and it answers only after a commit or with an error */
+    bool is_sequence; /* `id` names a sequence, which is apart from scopes and is always in memory */
+    td_slice base_id; /* optional: a second scope to read at the same instant, such as a parent to be */
+    bool writes;      /* it waits its turn after the earlier writers of `id`, whether or not that exists */
+    bool relays;      /* its proposal will be an update, and it answers only after a commit or with an error */
+    bool deletes;     /* its proposal will be TD_CHANGE_DELETE, so if the values are damaged, `own` has only the row */
     bool may_be_absent;  /* otherwise that is TD_NOT_FOUND */
     bool checks_version; /* If-Match */
     bool checks_base;    /* the version is that of `base_id` */

@@ -36,6 +36,7 @@ void td_sql_begin_write(td_sql *sql) {
 
 bool td_sql_commit(td_sql *sql, td_error *err) {
     static const td_statement commit = {"COMMIT"};
+    if (sql->before_commit) sql->before_commit(sql);
     TD_SQL_SEND(sql, &commit);
     bool ok = td_sql_wait(sql, err);
     sql->patient = false;

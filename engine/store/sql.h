@@ -46,6 +46,7 @@ struct td_sql {
     td_error error; /* the sticky one */
 
     void (*send)(td_sql *sql, const td_sql_call *call);
+    void (*before_commit)(td_sql *sql); /* optional */
     /* Collects what is outstanding. If `error` is set then, it leaves no transaction open. */
     void (*collect)(td_sql *sql);
     void (*close)(td_sql *sql);

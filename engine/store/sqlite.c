@@ -20,6 +20,7 @@ enum {
      * shows when it is read, through SQLite's own checks and our checksums. */
     MAX_CHECKED_BYTES = 8 << 20,
     BUSY_TIMEOUT_MS = 5000,
+    GROWTH_BYTES = 64 << 10,
 };
 
 typedef struct {
@@ -34,7 +35,10 @@ typedef struct {
     td_map prepared; /* by the address of the td_statement */
     td_arena arena;
     td_stamp stamp;
+    int64_t page_size;
 } connection;
+
+static const td_statement page_count = {"PRAGMA page_count"};
 
 static void fail(connection *c, int status) {
     int cause = sqlite3_extended_errcode(c->database);
@@ -111,6 +115,17 @@ static void send_call(td_sql *sql, const td_sql_call *call) {
     if (status != SQLITE_DONE && status != SQLITE_ROW) fail(c, status);
     if (call->changed) *call->changed = sqlite3_changes(c->database);
     sqlite3_reset(compiled);
+}
+
+/* A commit goes to the log alone. If state.db had no room for it later, the log could never be emptied, and then not
+ * even a deletion could be made. */
+static void reserve_room(td_sql *sql) {
+    connection *c = TD_CONTAINER_OF(sql, connection, sql);
+    if (td_sql_failed(sql) || sqlite3_txn_state(c->database, "main") != SQLITE_TXN_WRITE) return;
+    int64_t pages = 0;
+    TD_SQL_SEND(sql, &page_count, .row = td_sql_take_integer, .context = &pages);
+    sqlite3_int64 bytes = pages * c->page_size;
+    if (sqlite3_file_control(c->database, "main", SQLITE_FCNTL_SIZE_HINT, &bytes) != SQLITE_OK) fail(c, SQLITE_FULL);
 }
 
 static void collect(td_sql *sql) {
@@ -244,12 +259,14 @@ static bool read_integer(connection *c, const td_statement *statement, int64_t *
 
 static bool inspect(connection *c, td_error *err) {
     static const td_statement ours = {"SELECT application_id = " APPLICATION_ID " FROM pragma_application_id"};
-    static const td_statement size = {"SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"};
+    static const td_statement page_size = {"PRAGMA page_size"};
     static const td_statement check = {"PRAGMA quick_check(1)"};
-    int64_t is_ours, bytes;
-    if (!read_integer(c, &ours, &is_ours, err) || !read_integer(c, &size, &bytes, err)) return false;
+    int64_t is_ours, pages;
+    if (!read_integer(c, &ours, &is_ours, err) || !read_integer(c, &page_count, &pages, err) ||
+        !read_integer(c, &page_size, &c->page_size, err))
+        return false;
     if (!is_ours) return td_fail(err, TD_INVALID, "state.db is not a tensord store");
-    if (bytes <= MAX_CHECKED_BYTES) TD_SQL_SEND(&c->sql, &check, .row = on_check);
+    if (pages * c->page_size <= MAX_CHECKED_BYTES) TD_SQL_SEND(&c->sql, &check, .row = on_check);
     return td_schema_check(&c->sql, err);
 }
 
@@ -261,13 +278,18 @@ static bool inspect_folder(connection *c, td_error *err) {
            read_integer(c, &end, &slots, err) && td_stamp_check_slabs(&c->stamp, c->folder, slots, err);
 }
 
+/* Some builds of SQLite write zeros over every page that is freed, so that a deletion needs as much room as it frees.
+ */
 static bool configure(connection *c, td_error *err) {
     if (sqlite3_db_readonly(c->database, "main"))
         return td_fail(err, TD_STORAGE, "state.db is read-only; choose another folder with --data");
     sqlite3_db_config(c->database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
+    sqlite3_file_control(c->database, "main", SQLITE_FCNTL_CHUNK_SIZE, &(int){GROWTH_BYTES}); /* or hints are ignored */
+    c->sql.before_commit = reserve_room;
     return run_script(c,
                       "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
-                      "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864",
+                      "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864; "
+                      "PRAGMA secure_delete = FAST",
                       err);
 }
 

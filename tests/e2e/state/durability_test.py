@@ -113,6 +113,16 @@ def test_a_full_disk_refuses_writes_loses_nothing_and_recovers(embedded):
     assert all((scope.get(f"v{number}") == block + number).all() for number in stored)
 
 
+def test_deleting_makes_room_on_a_disk_that_the_store_has_filled(embedded):
+    resource.prlimit(embedded.process.pid, resource.RLIMIT_FSIZE, (1_000_000, resource.RLIM_INFINITY))
+    scope, refusals = Scope(embedded, "s").create(), 0
+    for number in range(60):
+        refusals += scope.request("POST", "/import", safetensors.numpy.save({str(number): np.ones(8000)})).status == 507
+    assert refusals > 30
+    scope.delete()
+    scope.create().put("v", np.ones(8000))
+
+
 def test_writers_that_built_on_a_failed_write_leave_no_trace(embedded):
     first = int(Scope(embedded, "s").create().try_add(0).ok().headers["ETag"].strip('"'))
     answers = {200: [], 507: []}
@@ -216,6 +226,9 @@ def test_a_damaged_value_is_an_error_and_never_an_answer(embedded, data, stateme
     with pytest.raises(ServerError, match=r"507 .*damaged"):
         spoilt.count()
     assert sound.get("small") == 3
+    assert spoilt.request("DELETE", "", None, {"If-Match": '"1"'}).status == 507
+    spoilt.delete()
+    assert not spoilt.exists() and spoilt.create().add() == 1
 
 
 def test_a_log_without_its_store_is_no_fresh_start(embedded, data):
