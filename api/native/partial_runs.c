@@ -17,6 +17,8 @@ static void end_call(void *object) {
     const td_job *job = &c->inference->job;
     if (c->computes && c->inference->exchange->status == 200 && !job->replayed)
         td_partial_keep(&c->run->state, job->query.fetches, job->results);
+    else
+        td_partial_undo(&c->run->state);
     td_partial_run_release(c->run);
 }
 
@@ -181,7 +183,7 @@ static bool describe_part(call *c, bool single_step, td_error *err) {
     td_query query;
     if (!list_wanted(c, err) ||
         !td_partial_query(state, c->wanted, single_step, &inference->exchange->arena, &query, err) ||
-        !td_partial_reserve(state, query.fetches.count, err))
+        !td_partial_begin(state, query.fetches.count, err))
         return false;
     inference->job.query.options = query.options;
     inference->fetches.count = 0;

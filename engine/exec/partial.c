@@ -50,7 +50,7 @@ void td_partial_remove(td_partial *partial, const td_value *value) {
     memmove(done, done + 1, (size_t)(partial->done.items + --partial->done.count - done) * sizeof *done);
 }
 
-bool td_partial_reserve(td_partial *partial, size_t count, td_error *err) {
+static bool reserve(td_partial *partial, size_t count, td_error *err) {
     return TD_RESERVE(&partial->done, partial->done.count + count) || td_fail_memory(err);
 }
 
@@ -61,7 +61,43 @@ static void add(td_partial *partial, td_values values, const td_tensor *tensors,
     tidy(partial);
 }
 
+static bool is_array(const td_tensor *tensor) {
+    return tensor->dtype == TD_SEQUENCE && td_sequence_of(tensor)->rules.is_array;
+}
+
+static bool save_array(td_partial *partial, const td_tensor *array, td_error *err) {
+    for (size_t i = 0; i < partial->saved.count; i++)
+        if (partial->saved.items[i].array.storage == array->storage) return true;
+    td_saved_array saved = {*array};
+    bool ok = td_sequence_copy(&saved.copy, td_sequence_of(array), err) &&
+              (TD_PUSH(&partial->saved, saved) || td_fail_memory(err));
+    if (!ok) td_tensor_release(&saved.copy);
+    return ok;
+}
+
+static void drop_saved(td_partial *partial) {
+    for (size_t i = 0; i < partial->saved.count; i++) td_tensor_release(&partial->saved.items[i].copy);
+    TD_VECTOR_FREE(&partial->saved);
+}
+
+bool td_partial_begin(td_partial *partial, size_t count, td_error *err) {
+    for (size_t i = 0; i < partial->done.count; i++) {
+        const td_tensor *tensor = &partial->done.items[i].tensor;
+        if (is_array(tensor) && !save_array(partial, tensor, err)) return false;
+    }
+    return reserve(partial, count, err);
+}
+
+void td_partial_undo(td_partial *partial) {
+    for (size_t i = 0; i < partial->saved.count; i++) {
+        const td_saved_array *saved = &partial->saved.items[i];
+        td_sequence_restore(td_sequence_of(&saved->array), td_sequence_of(&saved->copy));
+    }
+    drop_saved(partial);
+}
+
 void td_partial_keep(td_partial *partial, td_values fetches, const td_tensor *results) {
+    drop_saved(partial);
     add(partial, fetches, results, false);
 }
 
@@ -106,7 +142,7 @@ bool td_partial_order(const td_partial *partial, td_arena *arena, td_values *ord
 /* A TensorArray is one object behind all its values, so none of them is still what it was. Whether it marked any. */
 static bool mark_array(const td_partial *partial, const td_value *value, bool *stale) {
     const td_tensor *used = value && !stale[value->id] ? td_partial_get(partial, value) : NULL;
-    if (!used || used->dtype != TD_SEQUENCE || !td_sequence_of(used)->rules.is_array) return false;
+    if (!used || !is_array(used)) return false;
     for (size_t i = 0; i < partial->done.count; i++)
         stale[partial->done.items[i].value->id] |= partial->done.items[i].tensor.storage == used->storage;
     return true;
@@ -146,7 +182,7 @@ static void forget_stale(td_partial *partial, bool *stale) {
 bool td_partial_feed(td_partial *partial, td_values values, const td_tensor *tensors, td_error *err) {
     td_arena arena = {0};
     bool *stale = new_marks(partial, TD_NO_INPUTS, &arena, err);
-    bool ok = stale && td_partial_reserve(partial, values.count, err);
+    bool ok = stale && reserve(partial, values.count, err);
     for (size_t i = 0; ok && i < values.count; i++) {
         const td_value *value = values.items[i];
         ok = stale[value->id] ? td_fail(err, TD_INVALID, "it is given twice")

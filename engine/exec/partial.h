@@ -14,9 +14,14 @@ typedef struct {
 } td_done_value;
 
 typedef struct {
+    td_tensor array, copy; /* the first is borrowed from a value that is done */
+} td_saved_array;
+
+typedef struct {
     const td_model *model;
-    td_value_list fetches;         /* what the run is for; the owner fills it in */
-    TD_VECTOR(td_done_value) done; /* by value id */
+    td_value_list fetches;           /* what the run is for; the owner fills it in */
+    TD_VECTOR(td_done_value) done;   /* by value id */
+    TD_VECTOR(td_saved_array) saved; /* while a part runs: its TensorArrays, as they were before it */
 } td_partial;
 
 void td_partial_free(td_partial *partial);
@@ -40,7 +45,9 @@ bool td_partial_feed(td_partial *partial, td_values values, const td_tensor *ten
  * nothing to do. With `single_step`, it fails naming a precursor that is not done. */
 bool td_partial_query(const td_partial *partial, td_values wanted, bool single_step, td_arena *arena, td_query *query,
                       td_error *err);
-/* Makes room for that many results, so that td_partial_keep cannot fail. */
-bool td_partial_reserve(td_partial *partial, size_t count, td_error *err);
+/* Call it before that run, which has `count` results. One of the two below must follow, and they cannot fail. */
+bool td_partial_begin(td_partial *partial, size_t count, td_error *err);
 /* Shares the results of that run, but for the dead ones. */
 void td_partial_keep(td_partial *partial, td_values fetches, const td_tensor *results);
+/* Takes back what the run did to TensorArrays, which change in place. Harmless if nothing was begun. */
+void td_partial_undo(td_partial *partial);

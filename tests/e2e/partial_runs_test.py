@@ -135,6 +135,28 @@ def test_a_tensor_array_is_made_afresh_when_what_was_written_is_fed_again(daemon
     assert run.take() == {"both": [1, 3]}
 
 
+def test_a_call_that_fails_leaves_a_tensor_array_as_it_was(daemon):
+    nodes = [
+        {"name": "where", "op": "Input", "dtype": "int64", "shape": []},
+        {"name": "empty", "op": "TensorArray", "inputs": [1], "dynamic_size": 1},
+        {"name": "half", "op": "TensorArrayWrite", "inputs": ["empty", 0, "a"]},
+        {"name": "size", "op": "TensorArraySize", "inputs": ["half"]},
+        {"name": "first", "op": "TensorArrayRead", "inputs": ["half", 0]},
+        {"name": "full", "op": "TensorArrayWrite", "inputs": ["half", 1, "first"]},
+        {"name": "second", "op": "TensorArrayRead", "inputs": ["full", 1]},
+        {"name": "picked", "op": "Gather", "inputs": ["second", "where"]},
+    ]
+    run = Partial(daemon, {"nodes": GRAPH["nodes"] + nodes, "outputs": ["picked"]})
+    run("feed", feeds={"a": [7], "where": 5})
+    run("compute", fetches=["size"])
+    for _ in range(2):
+        with pytest.raises(ServerError, match=r"'picked'.*index 5"):
+            run("compute")
+    run("feed", feeds={"where": 0})
+    assert run("compute")["done"] == ["first", "full", "second", "picked"]
+    assert run.take() == {"picked": 7}
+
+
 def test_a_bad_feed_changes_nothing(daemon):
     run = Partial(daemon)
     run("feed", feeds={"a": [1], "b": [1]})

@@ -25,13 +25,31 @@ td_sequence *td_sequence_new(td_tensor *owner, td_dtype element, const td_shape 
     return list;
 }
 
-static td_sequence *copy_list(const td_call *c, const td_sequence *source, td_error *err) {
-    td_sequence *list = td_sequence_new(&c->out[0], source->element, &source->element_shape, err);
-    if (!list || !td_sequence_resize(list, source->count, c->context, err)) return NULL;
-    for (size_t i = 0; i < source->count; i++)
-        list->items[i] = (td_sequence_item){td_tensor_retain(&source->items[i].tensor), source->items[i].state};
+td_sequence *td_sequence_copy(td_tensor *owner, const td_sequence *source, td_error *err) {
+    td_sequence *list = td_sequence_new(owner, source->element, &source->element_shape, err);
+    if (!list || !(TD_RESERVE(list, source->count) || td_fail_memory(err))) return NULL;
+    for (const td_sequence_item *item = source->items; list->count < source->count; item++)
+        list->items[list->count++] = (td_sequence_item){td_tensor_retain(&item->tensor), item->state};
     list->bytes = source->bytes;
+    list->rules.closed = source->rules.closed;
     return list;
+}
+
+void td_sequence_restore(td_sequence *list, td_sequence *copy) {
+    while (list->count) td_sequence_drop(list, --list->count, TD_ITEM_UNSET);
+    /* A list's capacity never shrinks. */
+    for (; list->count < copy->count; list->count++) list->items[list->count] = copy->items[list->count];
+    copy->count = 0;
+    list->bytes = copy->bytes;
+    list->element_shape = copy->element_shape;
+    list->rules.closed = copy->rules.closed;
+}
+
+/* The run does not count what a list holds, so each growth answers for the whole list. */
+static bool afford(size_t bytes, size_t count, const td_context *context, td_error *err) {
+    if (count > TD_MAX_TENSOR_BYTES / ITEM_OVERHEAD)
+        return td_fail(err, TD_TOO_LARGE, "a list of %zu tensors is too large", count);
+    return td_context_afford(context, bytes + count * ITEM_OVERHEAD, err);
 }
 
 td_sequence *td_sequence_modify(const td_call *c, td_error *err) {
@@ -42,24 +60,17 @@ td_sequence *td_sequence_modify(const td_call *c, td_error *err) {
         c->out[0] = taken;
         return list;
     }
-    list = copy_list(c, list, err);
+    list = afford(0, list->count, c->context, err) ? td_sequence_copy(&c->out[0], list, err) : NULL;
     td_tensor_release(&taken);
     return list;
 }
 
 size_t td_sequence_bytes(const td_sequence *list) { return sizeof *list + list->bytes + list->count * ITEM_OVERHEAD; }
 
-/* The run does not count what a list holds, so each growth answers for the whole list. */
-static bool afford(const td_sequence *list, size_t count, size_t extra, const td_context *context, td_error *err) {
-    if (count > TD_MAX_TENSOR_BYTES / ITEM_OVERHEAD)
-        return td_fail(err, TD_TOO_LARGE, "a list of %zu tensors is too large", count);
-    return td_context_afford(context, list->bytes + extra + count * ITEM_OVERHEAD, err);
-}
-
 bool td_sequence_resize(td_sequence *list, size_t count, const td_context *context, td_error *err) {
     while (list->count > count) td_sequence_drop(list, --list->count, TD_ITEM_UNSET);
     if (count == list->count) return true;
-    if (!afford(list, count, 0, context, err)) return false;
+    if (!afford(list->bytes, count, context, err)) return false;
     if (!TD_RESERVE(list, count)) return td_fail_memory(err);
     memset(list->items + list->count, 0, (count - list->count) * sizeof *list->items);
     list->count = count;
@@ -83,7 +94,7 @@ bool td_sequence_put(td_sequence *list, size_t index, const td_tensor *tensor, c
                                 TD_SHAPE_TEXT(&tensor->shape), TD_SHAPE_TEXT(&list->element_shape));
     size_t bytes = td_tensor_bytes(tensor);
     td_sequence_drop(list, index, TD_ITEM_UNSET);
-    if (!afford(list, list->count, bytes, context, err)) return false;
+    if (!afford(list->bytes + bytes, list->count, context, err)) return false;
     if (!td_tensor_keep(&list->items[index].tensor, tensor, err)) return false;
     list->items[index].state = TD_ITEM_SET;
     list->bytes += bytes;

@@ -35,6 +35,10 @@ static inline td_sequence *td_sequence_of(const td_tensor *tensor) { return tens
 
 /* Makes `owner` an owned, empty sequence. NULL on failure. */
 td_sequence *td_sequence_new(td_tensor *owner, td_dtype element, const td_shape *element_shape, td_error *err);
+/* Makes `owner` a plain list that shares the items. NULL on failure, and `owner` must still be released. */
+td_sequence *td_sequence_copy(td_tensor *owner, const td_sequence *source, td_error *err);
+/* Puts a list back as it was when `copy` was made of it, and empties the copy. */
+void td_sequence_restore(td_sequence *list, td_sequence *copy);
 /* Makes output 0 the list in input 0, in a form that may be changed: the same one if it can, and else a copy. */
 td_sequence *td_sequence_modify(const td_call *c, td_error *err);
 

@@ -98,7 +98,7 @@ static void compute(cut *c, td_partial *partial, td_values wanted, bool single_s
     td_query query;
     td_error err;
     if (!td_partial_query(partial, wanted, single_step, &arena, &query, &err) ||
-        !td_partial_reserve(partial, query.fetches.count, &err))
+        !td_partial_begin(partial, query.fetches.count, &err))
         cr_assert_fail("seed %" PRIu64 ": %s", c->seed, err.message);
     td_tensor *feeds = TD_ARENA_NEW(&arena, td_tensor, query.feeds.count + query.fetches.count);
     td_tensor *results = feeds + query.feeds.count;
