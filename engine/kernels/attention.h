@@ -12,6 +12,7 @@ typedef struct {
 
     const float *mask;  /* rows of `keys` floats to add to the scores, or NULL */
     size_t mask_stride; /* 0 gives every query the same row */
+    float hides_below;  /* a lower element of the mask takes the place of its score, even of a NaN */
     bool causal;        /* query i sees the keys up to i + causal_offset */
     size_t causal_offset;
     bool zero_undefined; /* a query whose softmax is NaN, as when it sees no key, gives zeros */

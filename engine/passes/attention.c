@@ -4,12 +4,12 @@
 #include "engine/passes/operands.h"
 #include "engine/passes/passes.h"
 
+#include <math.h>
+
 enum { MAX_MASKS = 4 };
 
-/* Adding a score to a value below this leaves it as it is, so writing it over a score is the same as adding it. */
+/* Adding a score or a bias to a value below this leaves it as it is. */
 #define ABSORBING (-1e30)
-/* A lone mask that writes this over a score hides it just as well, and models often do. */
-#define HIDING (-1e9)
 
 /* One step between the scores and the softmax: an Add, a Where or a CausalMask. */
 typedef struct {
@@ -28,7 +28,7 @@ static bool carries_scores(const td_node *node, int input) {
     double fill;
     if (td_node_is(node, "Add")) return true;
     if (td_node_is(node, "CausalMask")) return input == 0 && td_node_float(node, "fill") < ABSORBING;
-    return td_node_is(node, "Where") && input > 0 && td_value_scalar(node->in[3 - input], &fill) && fill <= HIDING;
+    return td_node_is(node, "Where") && input > 0 && td_value_scalar(node->in[3 - input], &fill) && fill < 0;
 }
 
 static bool has_mild_fill(const masking *mask) {
@@ -66,12 +66,17 @@ static td_value *combine_masks(td_graph *graph, const scoring *scores, bool caus
         } else {
             td_value *in[] = {node->in[0], node->in[1], node->in[2]};
             in[input] = mask ? mask : td_scalar(graph, TD_FLOAT32, 0);
-            if (has_mild_fill(&scores->masks[i]))
-                in[3 - input] = TD_EMIT(graph, "Min", in[3 - input], td_scalar(graph, TD_FLOAT32, 2 * ABSORBING));
             mask = td_emit(graph, "Where", (td_values){in, 3}, TD_NO_ATTRS);
         }
     }
     return mask;
+}
+
+/* Below which the combined mask holds what a Where writes over a score. */
+static double hiding_limit(const scoring *scores) {
+    for (int i = 0; i < scores->mask_count; i++)
+        if (td_node_is(scores->masks[i].node, "Where")) return scores->mask_count == 1 ? 0 : ABSORBING;
+    return -INFINITY;
 }
 
 /* The Softmax that makes `weights`, perhaps behind Where(IsNaN(w), 0, w), which PyTorch adds for rows with no key. */
@@ -130,10 +135,21 @@ static int64_t read_repeats(const td_transposed *operand, td_transposed *origina
     return TD_MAX(read_group(expand, merge, split->in[0]->type.shape.dims), 1);
 }
 
-static int64_t share_heads(td_transposed *k, td_transposed *v) {
+/* The Expand that repeats heads may broadcast the batch too. This is `like` with that batch. */
+static td_value *with_batch_of(td_value *like, const td_value *repeated) {
+    td_graph *graph = repeated->node->graph;
+    const td_node *expand = repeated->node->in[0]->node, *wide = read_size_list(expand->in[1], 5);
+    if (td_dim_same(repeated->type.shape.dims[0], expand->in[0]->type.shape.dims[0])) return like;
+    td_value *batch = TD_EMIT(graph, "Abs", wide->in[0]); /* -1 stands for 1 */
+    return TD_EMIT(graph, "Expand", like ? like : td_scalar(graph, TD_FLOAT32, 0),
+                   td_emit(graph, "Concat", TD_IN(batch, TD_INT_VECTOR(graph, 1, 1, 1)), TD_WITH(td_int("axis", 0))));
+}
+
+static int64_t share_heads(td_transposed *k, td_transposed *v, td_value **like) {
     td_transposed original_k, original_v;
     int64_t group = read_repeats(k, &original_k);
     if (group == 1 || read_repeats(v, &original_v) != group) return 1;
+    *like = with_batch_of(with_batch_of(NULL, k->source), v->source);
     *k = original_k;
     *v = original_v;
     return group;
@@ -155,12 +171,14 @@ static td_value *fuse_attention(const td_node *node) {
     td_transposed q = td_look_through(scores.product->in[0], true), v = td_look_through(node->in[1], false);
     td_transposed k = td_with_last_axes_swapped(td_look_through(scores.product->in[1], true));
     double scale = scores.scale * q.scale * k.scale;
-    int64_t group = share_heads(&k, &v);
+    td_value *like = NULL;
+    int64_t group = share_heads(&k, &v, &like);
     td_value *mask = combine_masks(node->graph, &scores, causal);
     return td_emit(node->graph, "FusedAttention",
-                   TD_IN(q.source, k.source, v.source, mask, causal ? scores.masks[0].node->in[1] : NULL),
+                   TD_IN(q.source, k.source, v.source, mask, causal ? scores.masks[0].node->in[1] : NULL, like),
                    TD_WITH(td_order_attr("q_order", &q), td_order_attr("k_order", &k), td_order_attr("v_order", &v),
-                           td_int("group", group), td_float("scale", scale), td_int("causal", causal),
+                           td_int("group", group), td_float("scale", scale),
+                           td_float("hides_below", hiding_limit(&scores)), td_int("causal", causal),
                            td_int("zero_undefined", zero_undefined)));
 }
 

@@ -17,12 +17,21 @@ static size_t scratch_floats(const td_attention *attention) {
     if (attention->queries <= FEW_QUERIES) return few;
     size_t features = attention->head_size + attention->value_size;
     size_t compact = attention->queries > COMPACTING_QUERIES ? attention->keys * features : 0;
-    return TD_MAX(few, (BLOCK_KEYS + features) * PANEL_COLUMNS + compact);
+    return TD_MAX(few, (2 * BLOCK_KEYS + features) * PANEL_COLUMNS + compact);
 }
 
 /* How many keys the queries before `end` see. */
 static size_t visible_keys(const td_attention *attention, size_t end) {
     return attention->causal ? TD_MIN(attention->keys, end + attention->causal_offset) : attention->keys;
+}
+
+static bool hides(const td_attention *attention) { return attention->mask && attention->hides_below > -INFINITY; }
+
+static void hide(const td_attention *attention, float *scores, const float *mask, size_t count) {
+    for (size_t i = 0; i < count; i += TD_LANES) {
+        vf32 fill = vf32_load_upto(mask + i, count - i), sum = vf32_load_upto(scores + i, count - i);
+        vf32_store_upto(scores + i, vf32_select(fill < attention->hides_below, fill, sum), count - i);
+    }
 }
 
 static void attend_few(const td_attention *attention, float *scratch) {
@@ -42,6 +51,7 @@ static void attend_few(const td_attention *attention, float *scratch) {
     for (size_t row = 0; row < scores.rows; row++) {
         float *weights = scratch + row * scores.c_stride;
         size_t visible = visible_keys(attention, row + 1);
+        if (hides(attention)) hide(attention, weights, attention->mask + row * attention->mask_stride, visible);
         totals[row] = row_exponentials(weights, weights, visible, row_largest(weights, visible));
         if (attention->zero_undefined && isnan(totals[row])) visible = 0, totals[row] = 1.0f;
         memset(weights + visible, 0, (scores.columns - visible) * sizeof(float));
@@ -79,7 +89,7 @@ TD_INLINE vf32 weight_of(vf32 x) {
 typedef struct {
     const td_attention *attention;
     size_t first, count, vectors;
-    float *q, *scores, *mixed;
+    float *q, *scores, *masks, *mixed;
     const float *shared_mask; /* the one row that all these queries have, or NULL */
     vf32 largest[TILE_VECTORS], total[TILE_VECTORS];
 } query_block;
@@ -104,7 +114,7 @@ static void lay_across(const query_block *block, float *matrix, td_matrix rows, 
     TD_KERNEL(movement).transpose(matrix, PANEL_COLUMNS, rows.data, rows.row_stride, length, block->count);
 }
 
-static void multiply(const query_block *block, float *c, bool adds, td_matrix a, size_t rows, size_t depth,
+static void multiply(const query_block *block, float *c, const float *addend, td_matrix a, size_t rows, size_t depth,
                      const float *b) {
     gemm_strip strip = {.rows = rows,
                         .columns = block->vectors * TD_LANES,
@@ -116,7 +126,7 @@ static void multiply(const query_block *block, float *c, bool adds, td_matrix a,
                         .c = c,
                         .c_stride = PANEL_COLUMNS,
                         .scale = 1.0f,
-                        .addend = adds ? c : NULL,
+                        .addend = addend,
                         .addend_stride = PANEL_COLUMNS};
     TD_KERNEL(gemm_tall_strip)(&strip);
 }
@@ -126,15 +136,20 @@ static void score(const query_block *block, size_t key, size_t keys) {
     bool own_masks = attention->mask && !block->shared_mask;
     if (own_masks) {
         const float *mask = attention->mask + block->first * attention->mask_stride + key;
-        lay_across(block, block->scores, (td_matrix){mask, attention->mask_stride, 1}, keys);
+        lay_across(block, block->masks, (td_matrix){mask, attention->mask_stride, 1}, keys);
     }
     td_matrix k = attention->k;
     k.data += key * k.row_stride;
-    multiply(block, block->scores, own_masks, k, keys, attention->head_size, block->q);
+    multiply(block, block->scores, own_masks ? block->masks : NULL, k, keys, attention->head_size, block->q);
+    for (size_t row = 0; own_masks && hides(attention) && row < keys; row++)
+        hide(attention, vector_at(block->scores, row, 0), vector_at(block->masks, row, 0), block->vectors * TD_LANES);
     for (size_t row = 0; block->shared_mask && row < keys; row++) {
         float bias = block->shared_mask[key + row];
         if (bias == 0) continue;
-        EACH_VECTOR(v) vf32_store(vector_at(block->scores, row, v), vf32_load(vector_at(block->scores, row, v)) + bias);
+        EACH_VECTOR(v) {
+            float *scores = vector_at(block->scores, row, v);
+            vf32_store(scores, bias < attention->hides_below ? vf32_splat(bias) : vf32_load(scores) + bias);
+        }
     }
     size_t seen_by_all = visible_keys(attention, block->first + 1);
     for (size_t late = TD_MAX(key, seen_by_all); late < key + keys; late++)
@@ -226,7 +241,8 @@ static void attend_block(query_block *block) {
         score(block, key, keys);
         EACH_VECTOR(v) weigh(block, v, keys, key == 0);
         td_matrix transposed_v = {values.data + key * values.row_stride, values.column_stride, values.row_stride};
-        multiply(block, block->mixed, key > 0, transposed_v, attention->value_size, keys, block->scores);
+        multiply(block, block->mixed, key ? block->mixed : NULL, transposed_v, attention->value_size, keys,
+                 block->scores);
     }
     put_out(block);
 }
@@ -240,7 +256,9 @@ static td_matrix compact(float *copy, td_matrix matrix, size_t rows, size_t colu
 
 static void attend_many(td_attention attention, float *scratch) {
     query_block block = {.attention = &attention, .scores = scratch};
-    block.q = block.scores + BLOCK_KEYS * PANEL_COLUMNS;
+    /* A mask that is only added needs no room of its own, which spares the cache. */
+    block.masks = block.scores + (hides(&attention) ? BLOCK_KEYS * PANEL_COLUMNS : 0);
+    block.q = block.masks + BLOCK_KEYS * PANEL_COLUMNS;
     block.mixed = block.q + attention.head_size * PANEL_COLUMNS;
     if (attention.queries > COMPACTING_QUERIES) {
         float *copies = block.mixed + attention.value_size * PANEL_COLUMNS;

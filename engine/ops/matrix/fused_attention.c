@@ -1,12 +1,16 @@
-/* FusedAttention(Q, K, V, mask?, causal offset?) = softmax(scale * Q K^T + mask) V, as the attention pass makes it.
+/* FusedAttention(Q, K, V, mask?, causal offset?, like?) = softmax(scale * Q K^T + mask) V, as the attention pass makes
+ * it.
  *
  * Each operand is a stack of matrices, [..., time, features], once its axes are put in its `order`; so heads are read
- * from wherever a projection or a cache left them. Stacks broadcast as in MatMul. */
+ * from wherever a projection or a cache left them. Stacks broadcast as in MatMul, and against that of `like`, whose
+ * elements are not read. */
 #include "engine/graph/graph.h"
 #include "engine/kernels/attention.h"
 #include "engine/ops/matrix/multiply.h"
 
-enum { Q, K, V, MASK, CAUSAL_OFFSET };
+#include <math.h>
+
+enum { Q, K, V, MASK, CAUSAL_OFFSET, LIKE };
 
 /* In multiplications: the least that is worth another core's while, and the most between looks at the deadline. */
 #define SHARED_WORK 0x1p19
@@ -17,7 +21,7 @@ typedef struct {
     td_int_list q_order, k_order, v_order;
     td_int_list output_order; /* axis i of the output is axis output_order[i] of the result */
     int64_t group;            /* this many neighbouring matrices of the stack share each matrix of K and V */
-    double scale;
+    double scale, hides_below;
     int64_t causal, zero_undefined;
 } fused_attrs;
 
@@ -109,6 +113,7 @@ static void plan_heads(td_infer *c, fused_state *s, const td_shape *result) {
                              .v = matrix_of(&s->views[V]),
                              .scale = (float)attrs->scale,
                              .mask_stride = matrix_of(&s->views[MASK]).row_stride,
+                             .hides_below = (float)attrs->hides_below,
                              .causal = attrs->causal,
                              .zero_undefined = attrs->zero_undefined,
                              .output_stride = s->output.strides[result->rank - 2]};
@@ -124,6 +129,7 @@ static bool fused_shape(td_infer *c, td_error *err) {
     s->views[MASK] = mask_view(c->in[MASK]);
     td_shape result;
     if (!infer_result(s, attrs->group, &result, err)) return false;
+    if (c->in[LIKE] && !td_shape_broadcast(&result, &c->in[LIKE]->shape, &result, err)) return false;
     c->out[0].shape = td_view_of(&result, attrs->output_order).shape;
     if (c->concrete) plan_heads(c, s, &result);
     return true;
@@ -178,7 +184,7 @@ static bool fused_run(const td_call *c, td_error *err) {
 static bool fused_batch(const td_node *node, int input, int axis) {
     const fused_attrs *attrs = node->attrs;
     if (input == CAUSAL_OFFSET) return false;
-    td_int_list order = (td_int_list[]){attrs->q_order, attrs->k_order, attrs->v_order, {0}}[input];
+    td_int_list order = (td_int_list[]){attrs->q_order, attrs->k_order, attrs->v_order, {0}}[TD_MIN(input, MASK)];
     int free_axes = node->in[input]->type.shape.rank - (attrs->group > 1 ? 3 : 2);
     for (int position = 0; position < free_axes; position++)
         if ((order.count ? order.items[position] : position) == axis) return true;
@@ -192,13 +198,14 @@ static const td_field fields[] = {
     {TD_FIELD(fused_attrs, output_order, INTS)},
     {TD_FIELD(fused_attrs, group, INT), .integer = 1},
     {TD_FIELD(fused_attrs, scale, FLOAT), .real = 1},
+    {TD_FIELD(fused_attrs, hides_below, FLOAT), .real = -INFINITY},
     {TD_FIELD(fused_attrs, causal, INT)},
     {TD_FIELD(fused_attrs, zero_undefined, INT)},
 };
 
 TD_OP_FAMILY(fused_attention) = {
     {.name = "FusedAttention",
-     .inputs = "F F F F? I?",
+     .inputs = "F F F F? I? F?",
      .outputs = "F",
      .flags = TD_OP_INTERNAL,
      .fields = TD_FIELDS(fused_attrs, fields),

@@ -158,6 +158,33 @@ def test_spelt_out_attention_is_one_step(check_onnx, style):
     assert not steps.keys() & {"Transpose", "Softmax", "StridedMatMul"}
 
 
+@pytest.mark.parametrize("fill", [-1e4, -np.inf])
+def test_a_where_hides_keys_that_are_not_numbers(check_onnx, fill):
+    net = Network()
+    sizes = [(2, 2), (40, 1), (40, 40)]
+    for queries, mask_rows in sizes:
+        keys, visible = net.normal(8, 20), net.random.random((mask_rows, 20)) < 0.7
+        keys[0, 3], keys[0, 18], visible[:, [3, 18]] = np.nan, np.inf, False
+        scores = net.Where(net.feed(visible), net.MatMul(tokens(net, queries, 8), net.feed(keys)), float32(fill))
+        net.fetch(net.MatMul(net.Softmax(scores), net.feed(net.normal(20, 4))))
+    assert check(check_onnx, net)["FusedAttention"] == len(sizes)
+
+
+def test_repeating_heads_may_broadcast_the_batch_too(check_onnx):
+    net = Network()
+    batch = net.Shape(tokens(net, 3, 1), end=1)
+
+    def repeated():
+        x = net.feed(net.normal(1, 2, 5, 8), (0, 2))
+        time = net.Shape(x, start=2, end=3)
+        wide = net.Expand(net.Unsqueeze(x, [2]), net.Concat(batch, [2], [2], time, [8], axis=0))
+        return net.Reshape(wide, net.Concat(batch, [4], time, [8], axis=0))
+
+    scores = net.MatMul(net.feed(net.normal(1, 4, 6, 8)), net.Transpose(repeated(), perm=[0, 1, 3, 2]))
+    net.fetch(net.MatMul(net.Softmax(scores), repeated()))
+    assert check(check_onnx, net) == {"FusedAttention": 1}
+
+
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_a_bad_weight_shows_even_where_its_input_is_zero(run_onnx, poison):
     net = Network()

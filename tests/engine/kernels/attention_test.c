@@ -23,6 +23,7 @@ static td_attention random_attention(size_t queries, size_t keys) {
     head.k = random_matrix(keys, head.head_size);
     head.v = random_matrix(keys, head.value_size);
     head.output = guard_floats(queries * head.value_size);
+    head.hides_below = random_between(0, 1) ? -INFINITY : -0.25f;
     head.causal = random_between(0, 1);
     head.causal_offset = random_between(0, keys);
     head.zero_undefined = random_between(0, 1);
@@ -42,7 +43,8 @@ static void check_query(const char *set, const td_attention *head, size_t query,
     for (size_t key = 0; key < head->keys; key++) {
         double score = 0;
         for (size_t i = 0; i < head->head_size; i++) score += element(head->q, query, i) * element(head->k, key, i);
-        score = score * head->scale + (head->mask ? head->mask[query * head->mask_stride + key] : 0);
+        double mask = head->mask ? head->mask[query * head->mask_stride + key] : 0;
+        score = mask < head->hides_below ? mask : score * head->scale + mask;
         total += weights[key] = head->causal && key > query + head->causal_offset ? 0 : exp(score);
     }
     for (size_t i = 0; i < head->value_size; i++) {
