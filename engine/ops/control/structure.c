@@ -44,8 +44,7 @@ TD_OP_FAMILY(structure) = {
      .dtypes = TD_ANY_DTYPE,
      .flags = TD_OP_VIEW | TD_OP_ANY_RANK,
      .shape = td_shape_like_input,
-     .grad = identity_grad,
-     .batch = td_batch_any_axis},
+     .grad = identity_grad},
     /* True, once its control dependencies are done. */
     {.name = "Group", .inputs = "", .outputs = "B", .expand = group_expand},
     /* Passes its data to output 0 if the condition is false and to output 1 if it is true. The other is dead. */

@@ -84,6 +84,6 @@ TD_OP_FAMILY(gradient_ops) = {
     {"Gradient", "T A T?", "A", TD_FLOATS, TD_OP_ANY_RANK | TD_OP_RANDOM, .types = gradient_types,
      .shape = gradient_shape, .run = gradient_run},
     {"StopGradient", "T", "T", TD_ANY_DTYPE, TD_OP_VIEW | TD_OP_ANY_RANK, .shape = td_shape_like_input,
-     .grad = stop_grad, .batch = td_batch_any_axis},
+     .grad = stop_grad},
     {0},
 };

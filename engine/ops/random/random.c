@@ -205,7 +205,6 @@ TD_OP_FAMILY(random) = {
     {"Bernoulli", "T", "A", TD_FLOATS, FIRST_FIELDS(multinomial_fields, 2), .expand = bernoulli_expand},
     {"Dropout", "T N? B?", "T B?", TD_FLOATS, FIRST_FIELDS(multinomial_fields, 1), .expand = dropout_expand},
     {"Multinomial", "T I?", "A", TD_FLOATS, TD_OP_RANDOM, .fields = TD_FIELDS(random_attrs, multinomial_fields),
-     .types = multinomial_types, .shape = multinomial_shape, .run = multinomial_run, .expand = seeded_expand,
-     .batch = td_batch_first_axis},
+     .types = multinomial_types, .shape = multinomial_shape, .run = multinomial_run, .expand = seeded_expand},
     {0},
 };

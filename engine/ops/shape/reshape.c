@@ -105,21 +105,7 @@ static bool unsqueeze_shape(td_infer *c, td_error *err) {
 
 static void view_grad(td_grad *g) { g->dx[0] = td_reshape_like(g->graph, g->dy[0], g->node->in[0]); }
 
-/* The slices stay whole if the axis comes out again with as many elements before it. */
-static bool view_batch(const td_node *node, int input, int axis) {
-    td_shape from = node->in[0]->type.shape, to = node->out[0].type.shape;
-    if (input != 0) return false;
-    int64_t symbol = from.dims[axis];
-    for (int position = 0; position < to.rank; position++) {
-        if (!td_dim_same(to.dims[position], symbol)) continue;
-        from.rank = axis;
-        to.rank = position;
-        return shape_quotient(from, to) == 1;
-    }
-    return false;
-}
-
-#define VIEW(rule) .shape = (rule), .grad = view_grad, .batch = view_batch
+#define VIEW(rule) .shape = (rule), .grad = view_grad
 
 TD_OP_FAMILY(reshape) = {
     {"Reshape", "T I", "T", TD_ELEMENTS, TD_OP_VIEW | TD_OP_ANY_RANK,
