@@ -74,7 +74,7 @@ bool td_backend_open(td_backend *backend, const td_options *options, td_error *e
         .threads = (int)backend->threads,
         .max_queued_jobs = options->max_queue,
         .run_memory = options->run_memory ? options->run_memory : TD_MIN(memory / 2, TD_DEFAULT_RUN_MEMORY),
-        .plan_options = options->precision ? TD_PLAN_BF16 : 0,
+        .plan_options = (options->precision ? TD_PLAN_BF16 : 0) | (options->plain ? TD_PLAN_PLAIN : 0),
         .no_batching = options->no_batching,
     };
     service.total_memory = options->all_runs_memory ? options->all_runs_memory : TD_MAX(memory / 2, service.run_memory);

@@ -39,6 +39,7 @@ static const option table[] = {
     {"loops",           "N",         COUNT,  AT(loops),           NULL,   "threads that read and write (default: one for each worker, up to 16)", 256},
     {"precision",       "f32|bf16",  CHOICE, AT(precision),       "f32",  "bf16 lets matrix products round their operands to 16 bits"},
     {"no-batching",     "",          FLAG,   AT(no_batching),     NULL,   "never run waiting requests together"},
+    {"plain",           "",          FLAG,   AT(plain),           NULL,   "run every node as written, with no folding, fusion or batching"},
     {"poll",            "TIME",      TIME,   AT(poll),            "1s",   "how often to look for changed models, keys and certificates; 0: only on SIGHUP"},
     {"State"},
     {"data",            "DIR",       TEXT,   AT(data),            NULL,   "the folder for scopes and uploaded models (default: $XDG_DATA_HOME/tensord)"},

@@ -20,7 +20,7 @@ typedef struct {
     size_t scope_cache, max_scopes, max_tenant_bytes, max_state_memory, max_sequences;
     uint64_t sequence_idle, idempotency_ttl;
     size_t precision; /* 1 for bf16 */
-    bool no_batching;
+    bool no_batching, plain;
     uint64_t poll;
 
     const char *keys, *tls_cert, *tls_key;

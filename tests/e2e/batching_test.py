@@ -1,14 +1,10 @@
 """Requests that wait together run together, and nobody can tell but by the clock."""
 
-import http.client
-import json
-import signal
-
 import numpy as np
 import pytest
 
 from tests.support import oracle
-from tests.support.client import from_native, to_native
+from tests.support.client import from_native, scope_header, to_native
 from tests.support.daemon import wait_until
 
 CLIENTS = 12
@@ -32,24 +28,11 @@ def server(serve, tmp_path):
 
 
 def volley(server, feeds, scopes=None):
-    """Sends every request before the daemon reads any. Gives each one's `y`, or its error."""
-    connections = [http.client.HTTPConnection("127.0.0.1", server.port) for _ in feeds]
-    server.process.send_signal(signal.SIGSTOP)
-    try:
-        for index, connection in enumerate(connections):
-            body = json.dumps({"feeds": {name: to_native(value) for name, value in feeds[index].items()}})
-            connection.request("POST", "/api/v1/models/m/run", body, {"X-Scope": scopes[index]} if scopes else {})
-    finally:
-        server.process.send_signal(signal.SIGCONT)
-    replies = [json.load(connection.getresponse()) for connection in connections]
-    for connection in connections:
-        connection.close()
+    """Gives each request's `y`, or its error."""
+    bodies = [{"feeds": {name: to_native(value) for name, value in one.items()}} for one in feeds]
+    requests = [(body, scope_header(scopes and scopes[index])) for index, body in enumerate(bodies)]
+    replies = [reply.json() for reply in server.volley("/api/v1/models/m/run", requests)]
     return [reply.get("error") or from_native(reply["outputs"]["y"]) for reply in replies]
-
-
-def runs_saved(server):
-    counts = server.call("GET", "/v2/models/m/stats")["model_stats"][0]
-    return counts["inference_stats"]["success"]["count"] - counts["execution_count"]
 
 
 def rows(count=1):
@@ -59,7 +42,7 @@ def rows(count=1):
 def check_volley(server, feeds, expected, scopes=None):
     for actual, wanted in zip(volley(server, feeds, scopes), expected, strict=True):
         oracle.assert_close(actual, wanted)
-    return runs_saved(server)
+    return server.runs_saved("m")
 
 
 def test_waiting_requests_share_a_run(server):

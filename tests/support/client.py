@@ -3,7 +3,8 @@
 import http.client
 import json
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from email.message import Message
 from typing import Any
@@ -142,12 +143,24 @@ class Client:
 
     def request(self, method: str, path: str, body: Any = None, headers: Headers = None) -> Reply:
         """Gives the reply whatever its status. A body that is not bytes or str is sent as JSON."""
+        self.send(method, path, body, headers)
+        return self.receive()
+
+    def send(self, method: str, path: str, body: Any = None, headers: Headers = None) -> None:
         if body is not None and not isinstance(body, bytes):
             body = (body if isinstance(body, str) else json.dumps(body)).encode()
-        try:
+        with self._closing_on_failure():
             self._connection.request(method, path, body, {**self.headers, **(headers or {})})
+
+    def receive(self) -> Reply:
+        with self._closing_on_failure():
             response = self._connection.getresponse()
             return Reply(response.status, response.headers, response.read())
+
+    @contextmanager
+    def _closing_on_failure(self) -> Iterator[None]:
+        try:
+            yield
         except (OSError, http.client.HTTPException):
             self.close()
             raise

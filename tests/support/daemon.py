@@ -8,9 +8,9 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from tests.support.client import Client
+from tests.support.client import Client, Headers, Reply
 from tests.support.paths import BINARY
 
 Argument = str | int | Path
@@ -90,6 +90,25 @@ class Daemon(Client):
     def client(self, headers: Mapping[str, str] | None = None) -> Client:
         """Another connection, as for another thread."""
         return Client(self.port, headers)
+
+    def volley(self, path: str, requests: Sequence[tuple[Any, Headers]]) -> list[Reply]:
+        """Posts every body, with its headers, before the daemon reads any. They must fit the sockets' buffers."""
+        clients = [self.client() for _ in requests]
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            for client, (body, headers) in zip(clients, requests, strict=True):
+                client.send("POST", path, body, headers)
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+        replies = [client.receive() for client in clients]
+        for client in clients:
+            client.close()
+        return replies
+
+    def runs_saved(self, model: str) -> int:
+        """By batching."""
+        counts = self.call("GET", f"/v2/models/{model}/stats")["model_stats"][0]
+        return counts["inference_stats"]["success"]["count"] - counts["execution_count"]
 
     def start(self) -> None:
         with (self.folder / "log").open("ab") as log:
