@@ -38,10 +38,10 @@ class Disk:
     def cached(self):
         return {name: (self.folder / name).read_bytes() for name in FILES if (self.folder / name).exists()}
 
-    def cut(self):
+    def cut(self, shares=(0, 0.5, 1)):
         files = {}
         for name, new in self.cached().items():
-            old, share = self.synced.get(name, b""), self.chance.choice([0, 0.5, 1])
+            old, share = self.synced.get(name, b""), self.chance.choice(shares)
             if share:
                 files[name] = mix(old, new, lambda _, share=share: self.chance.random() < share)
             elif name in self.named:
@@ -77,7 +77,9 @@ class Disk:
 def rewrite(daemon, disk, turns):
     scope, values = Scope(daemon, "s"), {}
     for turn in range(1, turns):
-        value = np.resize(values.get("v", np.int32(0)), disk.chance.choice([9, SLAB + 2000, 2 * SLAB, 2 * SLAB]))
+        # Small values first, since with slabs a failed commit is often written over at once.
+        sizes = [9, SLAB + 2000, 2 * SLAB, 2 * SLAB] if turn > turns / 2 else [9, 2000]
+        value = np.resize(values.get("v", np.int32(0)), disk.chance.choice(sizes))
         value[: disk.chance.choice([1, SLAB, 2 * SLAB])] = turn
         wanted = {"v": value, "turn": np.array([turn], np.int32)}
         disk.allowed.append(wanted)
@@ -88,7 +90,7 @@ def rewrite(daemon, disk, turns):
             disk.allowed.pop()
         else:
             assert reply.status == 503 and b"may or may not" in reply.body
-        disk.cut()
+        disk.cut([0] if reply.status == 200 else [1])
         if turn % 8 == 0:
             disk.chance.choice([daemon.stop, daemon.kill])()
             daemon.start()
@@ -109,7 +111,7 @@ def test_a_power_cut_leaves_what_was_acknowledged_and_nothing_that_was_refused(s
         threading.Thread(target=server.serve_forever, daemon=True).start()
         preload = {"LD_PRELOAD": str(library), "DISK": address, "ASAN_OPTIONS": "verify_asan_link_order=0"}
         with Daemon("--data", folder, env=preload) as daemon:
-            rewrite(daemon, disk, 36)
+            rewrite(daemon, disk, 60)
         server.shutdown()
     assert disk.failures > 3
 
