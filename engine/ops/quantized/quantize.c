@@ -93,8 +93,11 @@ static td_value *spread(const td_expansion *e, int input, td_dtype dtype) {
     td_value *x = e->in[TD_QUANTIZED], *given = td_cast(graph, e->in[input], dtype);
     if (!given) return NULL;
     if (td_is_single(given)) return TD_EMIT(graph, "Reshape", given, td_int_vector(graph, NULL, 0));
-    if (attrs->block_size <= 0)
-        return given->type.shape.rank == 1 ? td_along_axis(graph, given, x, attrs->axis) : given;
+    if (attrs->block_size <= 0) {
+        bool has_axis = x->type.shape.rank == TD_UNKNOWN_RANK || attrs->axis < x->type.shape.rank;
+        if (given->type.shape.rank == TD_UNKNOWN_RANK && has_axis) given = td_as_vector(graph, given);
+        return given && given->type.shape.rank == 1 ? td_along_axis(graph, given, x, attrs->axis) : given;
+    }
     td_value *size = TD_EMIT(graph, "Squeeze", td_size_along(graph, x, attrs->axis));
     td_value *places = TD_EMIT(graph, "Range", td_int_scalar(graph, 0), size, td_int_scalar(graph, 1));
     return td_emit(graph, "Gather", TD_IN(given, td_div(graph, places, td_int_scalar(graph, attrs->block_size))),

@@ -272,6 +272,15 @@ def test_quantised_models(serve, name, source):
     assert np.linalg.norm(actual - exact) < 1.1 * noise
 
 
+def test_a_scale_of_unknown_rank_lies_along_its_axis(check_onnx):
+    net = Network()
+    for shape, scales in (((3, 3, 3), [0.5, 1, 2]), ((3, 3), 0.5), ((3,), 0.5)):
+        scale = net.feed(np.array(scales, np.float32))
+        net.inputs[scale] = np.float32, None
+        net.fetch(net.DequantizeLinear(net.feed(net.random.integers(-999, 999, shape, np.int16)), scale))
+    check_onnx(net.model(), net.feeds)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("tokens", [1, 50])
 def test_a_model_with_4_bit_weights(serve, tokens):

@@ -33,6 +33,7 @@ def make_graph(seed):
         g.grow(steps, 1, y)
     if g.chance(0.15):
         g.hide_a_rank()
+    g.slips = 0
     # Too much work for the event loop, which does not batch.
     g.fetch(g.ReduceSum(g.Sin(g.Cast(g.Mul(g.feed(g.normal(1, 1), [0]), g.normal(2000)), to=TensorProto.DOUBLE)), [1]))
     return g

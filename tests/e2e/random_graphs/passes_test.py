@@ -33,7 +33,7 @@ def nest(g):
 
 def poisoned(g, poison):
     feeds = {name: value.copy() for name, value in g.feeds.items()}
-    victim = g.pick(*(value for value in feeds.values() if value.dtype == np.float32))
+    victim = g.pick(*(x for name, x in feeds.items() if x.dtype == np.float32 and name not in g.always_finite))
     victim.flat[g.integer(0, victim.size - 1)] = poison
     return feeds
 
@@ -57,8 +57,8 @@ def check_graph(optimised, plain, seed):
 
     def compare(what, feeds, scope=None):
         answers = [answer(server.infer, "random", feeds, scope=scope) for server in (optimised, plain)]
-        # A Reshape that fusion removes cannot fail for want of elements.
-        if what != "0 rows" or not isinstance(answers[1], ServerError):
+        # Empty feeds and changed sizes can break a Reshape that the optimised plan has no need to run.
+        if not (isinstance(answers[1], ServerError) and (scope or what == "0 rows")):
             assert_agree(g, feeds, *answers, f"seed {seed}, {what}")
 
     reference = {name: g.values[name] for name in g.outputs}

@@ -40,6 +40,7 @@ class RandomGraph(Network):
         super().__init__(seed, opset=23)
         self.slips, self.openness = slips, openness
         self.values: Arrays = {}
+        self.always_finite: set[str] = set()
 
     def integer(self, low: int, high: int) -> int:
         if high < low:

@@ -94,7 +94,7 @@ def repeated_heads(g: RandomGraph, like: str, time: int) -> list[str]:
 @step
 def spelt_attention(g: RandomGraph, x: str) -> str:
     x, time = g.ranked(x, g.pick(2, 4), 5), g.size()
-    shape = g.shape(x)
+    shape, earlier = g.shape(x), len(g.feeds)
     if len(shape) == 4 and shape[1] > 1 and g.chance(0.6):
         k, v = repeated_heads(g, x, time)
         k = g.Transpose(k, perm=[0, 1, 3, 2])
@@ -109,6 +109,8 @@ def spelt_attention(g: RandomGraph, x: str) -> str:
         scores = mask(g, scores, fills)
     weights = g.Softmax(scale(g, scores) if g.chance(0.1) else scores)
     if g.chance(0.3):
+        # Fused, a query that sees no key gives zeros even where zero times a value is NaN.
+        g.always_finite |= set(list(g.feeds)[earlier:])
         weights = g.Where(g.IsNaN(weights), 0.0, weights)
     y = g.MatMul(weights, v)
     return ops.transpose(g, y) if g.chance(0.4) else y
