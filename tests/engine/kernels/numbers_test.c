@@ -46,7 +46,7 @@ static void check_shortest(const char *text, double value, bool single) {
     }
 }
 
-/* Writes a run of floats and reads it back, exactly and with the best set of kernels, or with all if `thorough`. */
+/* Writes a run of floats and reads it back, exactly and with every set of kernels. `thorough` checks the digits too. */
 static void check_floats(const float *values, size_t count, bool thorough) {
     char expected[TEXT_ROOM], text[TEXT_ROOM], *end = expected;
     for (size_t i = 0; i < count; i++) {
@@ -61,7 +61,7 @@ static void check_floats(const float *values, size_t count, bool thorough) {
     }
     size_t size = (size_t)(end - expected);
     const td_kernels *kernels;
-    for (size_t set = 0; (thorough || !set) && (kernels = td_kernels_at(set)); set++) {
+    for (size_t set = 0; (kernels = td_kernels_at(set)); set++) {
         size_t written = (size_t)(kernels->number_writing->write_f32(text, values, count) - text);
         CHECK(written == size && !memcmp(text, expected, size), "%s wrote %.*s for %.*s", kernels->name, (int)written,
               text, (int)size, expected);
@@ -83,7 +83,7 @@ static void sweep_floats(uint64_t step, uint64_t thorough_step) {
     }
 }
 
-/* The full tests set the variable. It takes a quarter of an hour. */
+/* The full tests set the variable. It takes about twenty minutes. */
 Test(numbers, floats_are_written_shortest_and_read_back) {
     bool every_one = getenv("TENSORD_EVERY_FLOAT");
     sweep_floats(every_one ? 1 : 100003, every_one ? 127 : 1);
