@@ -39,4 +39,3 @@ for model in (
 for model in ("convnext", "deberta", "swin", "yolos"):
     add(f"{model}-miniature", model)
 add("xgboost", "xgboost", batch=100)
-add("random-forest", "random-forest", batch=100)
