@@ -2,7 +2,6 @@
 
 #include "api/api.h"
 #include "engine/base/json_writer.h"
-#include "engine/base/nearest.h"
 #include "engine/base/text.h"
 
 #include <ctype.h>
@@ -135,18 +134,9 @@ void td_reply_error_as(td_exchange *exchange, int status, const td_error *err) {
 
 /* If the path names a model that there is not. Only those who may list the models are told of others. */
 static void suggest_model(const td_exchange *exchange, td_error *err) {
-    td_nearest nearest = {.wanted = td_exchange_parameter(exchange, "model")};
-    if (!nearest.wanted.size || exchange->caller.role < TD_ROLE_RUN || exchange->caller.anonymous) return;
-    td_registry *registry = exchange->api->registry;
-    td_model_list named = {0}, all = {0};
-    td_error ignored;
-    if (td_registry_list(registry, nearest.wanted, &named, &ignored) && !named.count &&
-        td_registry_list(registry, (td_slice){0}, &all, &ignored)) {
-        for (size_t i = 0; i < all.count; i++) td_nearest_offer(&nearest, td_slice_of(all.items[i].name));
-        td_nearest_suggest(&nearest, err);
-    }
-    td_model_list_free(&named);
-    td_model_list_free(&all);
+    td_slice name = td_exchange_parameter(exchange, "model");
+    if (name.size && exchange->caller.role >= TD_ROLE_RUN && !exchange->caller.anonymous)
+        td_registry_suggest(exchange->api->registry, name, err);
 }
 
 void td_reply_error(td_exchange *exchange, const td_error *err) {

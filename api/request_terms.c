@@ -26,7 +26,6 @@ td_version *td_exchange_version(td_exchange *exchange, td_error *err) {
     td_registry *registry = exchange->api->registry;
     td_version *version =
         label.data ? td_registry_find_label(registry, name, label, err) : td_registry_find(registry, name, number, err);
-    if (!version && !exchange->caller.anonymous) td_registry_suggest(registry, name, err);
     /* An upload may yet be restored under this name, and clients do not retry a 404. */
     if (!version && err->code == TD_NOT_FOUND && !exchange->api->loaded)
         td_error_set(err, TD_UNAVAILABLE, "model '%.*s' is not loaded, and the daemon is still starting",

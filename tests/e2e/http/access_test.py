@@ -86,7 +86,7 @@ def test_an_unknown_model_gets_the_nearest_name_on_every_protocol(locked):
     calls = ["GET /v2/models/countr", "POST /api/v1/models/Counter/run", "POST /v1/models/conter:predict"]
     calls += ["GET /v1/models/counters", "POST /v2/repository/models/countr/load", "DELETE /api/v1/models/countr"]
     for call in calls:
-        with pytest.raises(ServerError, match=r"^404 .*; did you mean 'counter'\?$"):
+        with pytest.raises(ServerError, match=r"^404 [^?]*; did you mean 'counter'\?$"):
             locked.call(*call.split(), None, ADMIN)
     for path in ("/v2/models/counter/versions/9", "/v2/models/resnet"):
         assert b"did you mean" not in locked.request("GET", path, None, ADMIN).body
