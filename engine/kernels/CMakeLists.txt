@@ -23,7 +23,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 8 -march=x86-64-v3)
   add_instruction_set(avx512 16 -march=x86-64-v4)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  add_instruction_set(neon 4)
+  # GCC's first scheduling pass hoists loads until the tiles run out of registers.
+  add_instruction_set(neon 4 $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()
 
 # Only the headers: blas.h says why the library is loaded on first use.
