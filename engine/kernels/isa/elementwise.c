@@ -119,7 +119,9 @@ TD_INLINE vf32 binary_of(td_binary_kind kind, vf32 a, vf32 b) {
 /* A mask as `count` bytes of 0 and 1, and back. */
 TD_INLINE void store_truths(uint8_t *to, vi32 mask, size_t count) {
     uint8_t bytes[TD_LANES];
-#if TD_AVX2
+#if TD_AVX512
+    _mm_storeu_si128((__m128i *)bytes, _mm512_cvtepi32_epi8((__m512i)(mask & 1)));
+#elif TD_AVX2
     __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)mask), _mm256_extracti128_si256((__m256i)mask, 1));
     _mm_storel_epi64((__m128i *)bytes, _mm_abs_epi8(_mm_packs_epi16(halves, halves)));
 #else
