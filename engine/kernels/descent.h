@@ -11,13 +11,11 @@ enum { TD_DESCENT_WEIGHTS, TD_DESCENT_FIRST, TD_DESCENT_SECOND, TD_DESCENT_PARTS
 typedef struct {
     int moments; /* 0 for plain descent, 1 for momentum, 2 for Adam */
     bool nesterov;
-    double limit, scale; /* a gradient is clamped to +-limit, then scaled */
-    double decay;        /* this much of the weight joins its gradient */
-    double shrink;       /* what the weight is multiplied by, apart from its gradient */
-    double rate;         /* for Adam, with the first moment's correction in it */
-    double beta1, beta2; /* how much of each moment stays */
-    double correction;   /* of the second moment's root */
-    double epsilon;
+    double limit, scale;  /* a gradient is clamped to +-limit, then scaled */
+    double decay;         /* this much of the weight joins its gradient */
+    double shrink;        /* what the weight is multiplied by, apart from its gradient */
+    double beta1, beta2;  /* how much of each moment stays */
+    double rate, epsilon; /* for Adam, with the corrections of the moments in them */
 } td_descent;
 
 static inline bool td_descent_adjusts_gradient(const td_descent *rule) {
@@ -35,7 +33,7 @@ typedef struct {
 typedef bool td_descend(const td_descent *rule, const td_descent_span *span);
 
 /* Beyond that depth a product outweighs its update, and the general kernel is better. */
-enum { TD_DESCENT_BLOCK_ROWS = 8, TD_DESCENT_MOST_DEPTH = 48 };
+enum { TD_DESCENT_BLOCK_ROWS = 20, TD_DESCENT_MOST_DEPTH = 48 };
 
 /* A gradient that is yet to be multiplied out: the transpose of a dense matrix of `depth` by `rows`, times a packed
  * one (gemm.h). */

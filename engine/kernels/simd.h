@@ -56,6 +56,13 @@ TD_INLINE vf32 vf32_splat_bits(const float *element) {
     memcpy(&bits, element, sizeof bits);
     return (vf32)vi32_splat(bits);
 }
+/* The two floats, in turn. */
+TD_INLINE vf32 vf32_splat_pair(const float pair[2]) {
+    typedef int64_t pairs __attribute__((vector_size(TD_LANES * 4)));
+    int64_t bits;
+    memcpy(&bits, pair, sizeof bits);
+    return (vf32)(bits + (pairs){0});
+}
 TD_INLINE vf32 vf32_zero(void) { return (vf32){0}; }
 TD_INLINE vf32 vf32_load(const float *from) { return *(const vf32_unaligned *)from; }
 TD_INLINE void vf32_store(float *to, vf32 x) { *(vf32_unaligned *)to = x; }
@@ -113,6 +120,17 @@ TD_INLINE void vf32_store_upto(float *to, vf32 x, size_t count) {
         vf32_store_n(to, x, count);
 }
 
+/* Makes the compiler hold a value in a register here, whatever is done with it later. It would otherwise reorder the
+ * work, keep two copies, or load it again for each use. */
+TD_INLINE vi32 vi32_settled(vi32 x) {
+#if TD_AVX512 || TD_AVX2
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
+TD_INLINE vf32 vf32_settled(vf32 x) { return (vf32)vi32_settled((vi32)x); }
+
 /* a * b + c, rounded once where the instruction set can. */
 TD_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) {
 #if TD_AVX512
@@ -123,6 +141,19 @@ TD_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) {
     return vfmaq_f32(c, a, b);
 #else
     return a * b + c;
+#endif
+}
+
+/* The same, for a loop so short of registers that the compiler must not move a sum from one to another. */
+TD_INLINE vf32 vf32_fma_in_place(vf32 a, vf32 b, vf32 sum) {
+#if TD_AVX512
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#elif TD_NEON
+    __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
+#else
+    return vf32_fma(a, b, sum);
 #endif
 }
 
@@ -226,6 +257,16 @@ TD_INLINE vi32 vi32_from_f32(vf32 x) { return __builtin_convertvector(x, vi32); 
 #else
 #define TD_SHUFFLE(a, b, index, n) __builtin_shuffle(a, b, (vi32){TD_EACH_LANE(index, n)})
 #endif
+
+/* Shuffles within each four lanes, which x86 does quickest: interleaving the lower or upper `half` of two vectors, and
+ * picking every other lane, which undoes it. */
+#define TD_LANE_ZIPPED(i, half) ((i) / 4 * 4 + 2 * (half) + (i) % 4 / 2 + (i) % 2 * TD_LANES)
+#define TD_LANE_PICKED(i, odd) ((i) / 4 * 4 + (i) % 2 * 2 + (odd) + (i) % 4 / 2 * TD_LANES)
+
+/* The sum of the two vectors that were zipped into these halves. */
+TD_INLINE vf32 vf32_sum_zipped(vf32 lower, vf32 upper) {
+    return TD_SHUFFLE(lower, upper, TD_LANE_PICKED, 0) + TD_SHUFFLE(lower, upper, TD_LANE_PICKED, 1);
+}
 
 #define TD_LANE_PARTNER(i, distance) ((i) ^ (distance))
 

@@ -30,8 +30,8 @@ td_descent td_optimizer_rule(const td_optimizer *optimizer, int64_t step, double
     if (optimizer->kind == TD_SGD) return rule;
     rule.beta1 = optimizer->betas[0];
     rule.beta2 = optimizer->betas[1];
-    rule.rate /= 1 - pow(rule.beta1, (double)step);
-    rule.correction = 1 / sqrt(1 - pow(rule.beta2, (double)step));
-    rule.epsilon = optimizer->eps;
+    double root_of_second = sqrt(1 - pow(rule.beta2, (double)step));
+    rule.rate *= root_of_second / (1 - pow(rule.beta1, (double)step));
+    rule.epsilon = optimizer->eps * root_of_second;
     return rule;
 }

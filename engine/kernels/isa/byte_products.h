@@ -26,20 +26,11 @@ TD_INLINE vi32 add_quads(vi32 sums, vi32 a, vi32 b) {
 }
 #endif
 
-/* Makes the compiler hold a sum in a register here, whatever is done with it later. It would otherwise reorder the
- * work, or keep two copies of each sum, and run out of registers. */
-TD_INLINE vi32 settled(vi32 sums) {
-#if TD_AVX512 || TD_AVX2
-    __asm__("" : "+v"(sums));
-#endif
-    return sums;
-}
-
 /* Adds the products of each lane's two int16. They are quicker on Arm if `small`: if each fits 16 bits. */
 TD_INLINE vi32 add_pairs(vi32 sums, vi32 a, vi32 b, bool small) {
     (void)small;
 #ifdef ON_X86
-    return settled(sums + ON_X86(madd_epi16, a, b));
+    return vi32_settled(sums + ON_X86(madd_epi16, a, b));
 #elif TD_NEON
     if (small) return vpadalq_s16(sums, (int16x8_t)((vi16)a * (vi16)b));
     return sums + vpaddq_s32(vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b)),

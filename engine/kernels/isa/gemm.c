@@ -1,5 +1,5 @@
 /* Blocks the matrix product for the caches: a block of A stays in L2 while the panels of B pass through L1. */
-#include "engine/kernels/isa/gemm_blocks.h"
+#include "engine/kernels/isa/gemm_streamed.h"
 
 #define BLOCK_DEPTH ((size_t)512)
 #define MIN_BLOCK_ROWS (24 * TILE_ROWS) /* fewer would not pay for fetching B again */
@@ -181,8 +181,10 @@ static void run(const td_gemm *gemm) {
         run_without_depth(gemm);
     else if (gemm->narrow)
         TD_KERNEL(gemm_run_narrow)(gemm);
-    else if (TD_KERNEL(gemm_suits_streaming)(gemm))
-        TD_KERNEL(gemm_run_streamed)(gemm);
+    else if (TD_KERNEL(gemm_suits_turning)(gemm))
+        TD_KERNEL(gemm_run_turned)(gemm);
+    else if (TD_KERNEL(gemm_suits_bands)(gemm))
+        TD_KERNEL(gemm_run_bands)(gemm);
     else if (suits_dot_products(gemm))
         gemm_by_row_blocks(gemm, DOT_ROWS, run_dot_products);
     else

@@ -60,9 +60,6 @@ TD_INLINE void gemm_activate(const gemm_strip *strip, const td_gemm *gemm) {
         TD_KERNEL(activation).apply(activation, strip->c, strip->c, strip->rows, strip->columns, strip->c_stride);
 }
 
-bool TD_KERNEL(gemm_suits_streaming)(const td_gemm *gemm);
-void TD_KERNEL(gemm_run_streamed)(const td_gemm *gemm);
-
 bool TD_KERNEL(gemm_can_narrow)(void);
 size_t TD_KERNEL(gemm_narrow_column_floats)(size_t depth);
 void TD_KERNEL(gemm_pack_narrow)(float *packed, td_matrix b, size_t depth, size_t columns);

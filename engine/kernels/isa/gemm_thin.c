@@ -4,19 +4,8 @@
 #define MULTIPLY_ADD vf32_fma
 #include "engine/kernels/isa/gemm_sums.h"
 
-typedef int64_t pairs __attribute__((vector_size(TD_LANES * 4)));
-
-/* These stay within groups of four lanes, where shuffles are cheapest. */
-#define INTERLEAVED(i, half) ((i) % 2 * TD_LANES + (i) / 4 * 4 + (half)*2 + (i) % 4 / 2)
-#define SEPARATED(i, step) ((i) % 4 / 2 * TD_LANES + (i) / 4 * 4 + (i) % 2 * 2 + (step))
-
 TD_INLINE vf32 load_pair(bool adjacent, const float *a, size_t step) {
-    int64_t bits;
-    if (adjacent)
-        memcpy(&bits, a, sizeof bits);
-    else
-        memcpy(&bits, (float[]){a[0], a[step]}, sizeof bits);
-    return (vf32)(bits + (pairs){0});
+    return vf32_splat_pair(adjacent ? a : (float[]){a[0], a[step]});
 }
 
 TD_INLINE void add_steps(size_t rows, bool adjacent, tile_sums sums, const gemm_strip *strip, size_t row,
@@ -34,7 +23,7 @@ TD_INLINE void add_steps(size_t rows, bool adjacent, tile_sums sums, const gemm_
              left--, k += 2 * a_step, b += 2 * b_step, upcoming += upcoming_step) {
             __builtin_prefetch(upcoming, 0, 2);
             vf32 first = vf32_load(b), second = vf32_load(b + b_step);
-            vf32 both[] = {TD_SHUFFLE(first, second, INTERLEAVED, 0), TD_SHUFFLE(first, second, INTERLEAVED, 1)};
+            vf32 both[] = {TD_SHUFFLE(first, second, TD_LANE_ZIPPED, 0), TD_SHUFFLE(first, second, TD_LANE_ZIPPED, 1)};
             EACH_SUM(r, v) sums[r][v] = vf32_fma(load_pair(adjacent, a[r] + k, a_step), both[v], sums[r][v]);
         }
         if (strip->tap_depth % 2) {
@@ -57,9 +46,7 @@ TD_INLINE void tile(size_t rows, size_t vectors, const gemm_strip *strip, size_t
     else
         add_steps(rows, false, sums, strip, row, ahead);
     TD_UNROLL
-    for (size_t r = 0; r < rows; r++)
-        sums[r][0] = TD_SHUFFLE(sums[r][0], sums[r][1], SEPARATED, 0) +
-                     TD_SHUFFLE(sums[r][0], sums[r][1], SEPARATED, 1) + sums[r][2];
+    for (size_t r = 0; r < rows; r++) sums[r][0] = vf32_sum_zipped(sums[r][0], sums[r][1]) + sums[r][2];
     finish_tile(rows, vectors, sums, strip, row);
 }
 

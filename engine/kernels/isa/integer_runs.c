@@ -142,7 +142,8 @@ TD_INLINE void take_step(size_t rows, size_t vectors, bool first, vi32 shorts[RO
     for (size_t v = 0; v < vectors; v++) b_row[v] = vi32_load(b + v * sizeof(vi32));
     EACH_SUM(r, v) {
         vi32 a_word = vi32_splat_word(a[r] + at);
-        shorts[r][v] = first ? settled(short_sums(a_word, b_row[v])) : add_short_sums(shorts[r][v], a_word, b_row[v]);
+        shorts[r][v] =
+            first ? vi32_settled(short_sums(a_word, b_row[v])) : add_short_sums(shorts[r][v], a_word, b_row[v]);
     }
 }
 

@@ -90,7 +90,7 @@ TD_INLINE void start_tile(size_t rows, size_t vectors, vi32 sums[ROWS][VECTORS],
 
 TD_INLINE void end_tile(size_t rows, size_t vectors, vi32 sums[ROWS][VECTORS], const td_integer_strip *strip,
                         const tile_job *job) {
-    EACH_SUM(r, v) sums[r][v] = settled(sums[r][v]);
+    EACH_SUM(r, v) sums[r][v] = vi32_settled(sums[r][v]);
     uint8_t *y = job->bytes;
     if (!y) {
         vi32 *results = job->sums;

@@ -158,13 +158,13 @@ TD_INLINE void add_digit(bool dot, size_t rows, vi32 sums[TILE_ROWS][TILE_VECTOR
             EACH_SUM(r, v)
             sums[r][v] = add_quads(sums[r][v], job->weights[step][v], vi32_splat_word(a + r * SPAN + 4 * step));
         }
-        EACH_SUM(r, v) sums[r][v] = settled(sums[r][v]);
+        EACH_SUM(r, v) sums[r][v] = vi32_settled(sums[r][v]);
         return;
     }
 #if HAS_SHORT_SUMS
     _Static_assert(2 * STEPS * 15 * 128 <= INT16_MAX, "a span of one digit must fit short sums");
     vi32 shorts[TILE_ROWS][TILE_VECTORS];
-    EACH_SUM(r, v) shorts[r][v] = settled(short_sums(job->weights[0][v], vi32_splat_word(a + r * SPAN)));
+    EACH_SUM(r, v) shorts[r][v] = vi32_settled(short_sums(job->weights[0][v], vi32_splat_word(a + r * SPAN)));
     TD_UNROLL
     for (size_t step = 1; step < STEPS; step++) {
         EACH_SUM(r, v)
@@ -175,7 +175,7 @@ TD_INLINE void add_digit(bool dot, size_t rows, vi32 sums[TILE_ROWS][TILE_VECTOR
 }
 
 TD_INLINE void shift_sums(size_t rows, vi32 sums[TILE_ROWS][TILE_VECTORS]) {
-    EACH_SUM(r, v) sums[r][v] = settled((vi32)((vu32)sums[r][v] << 8));
+    EACH_SUM(r, v) sums[r][v] = vi32_settled((vi32)((vu32)sums[r][v] << 8));
 }
 
 TD_INLINE void tile(bool dot, size_t rows, span_job *job, size_t row) {

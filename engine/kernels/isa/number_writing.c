@@ -49,18 +49,15 @@ static char *write_i64(char *out, const int64_t *values, size_t count) {
 
 /* ---- Floats ---- */
 
-/* Shuffles within each four lanes, which x86 does quickest: interleaving the lower or upper `half` of two vectors by
- * lanes or by pairs, and picking every other lane, which undoes the first. */
-#define ZIPPED_LANE(i, half) ((i) / 4 * 4 + 2 * (half) + (i) % 4 / 2 + (i) % 2 * TD_LANES)
+/* As TD_LANE_ZIPPED, by pairs of lanes. */
 #define ZIPPED_PAIR(i, half) ((i) / 4 * 4 + 2 * (half) + (i) % 2 + (i) % 4 / 2 * TD_LANES)
-#define PICKED_LANE(i, odd) ((i) / 4 * 4 + (i) % 2 * 2 + (odd) + (i) % 4 / 2 * TD_LANES)
 #define TRANSPOSED_LANE(i, columns) ((i) % (columns) * (TD_LANES / (columns)) + (i) / (columns))
 
 enum { FRACTION_BITS = 27, ONE = 1 << FRACTION_BITS };
 
 /* Half of the lanes of x * power, as doubles whose last place is 2^-FRACTION_BITS. */
 #define FIXED_PRODUCT(low, high, half, power)                                                                          \
-    ((vi32)((vf64)TD_SHUFFLE(low, high, ZIPPED_LANE, half) * (power) + 0x1p25))
+    ((vi32)((vf64)TD_SHUFFLE(low, high, TD_LANE_ZIPPED, half) * (power) + 0x1p25))
 
 /* A float in units of 10^(1 - scale), and the distance to the end of the interval that rounds to it. */
 typedef struct {
@@ -72,16 +69,16 @@ enum { LEAST_SCALE = -15 };
 TD_INLINE scaled_float scale_floats(vi32 bits, vi32 scale) {
     static const double eights[] = {1e-16, 1e-8, 1, 1e8, 1e16, 1e24, 1e32, 1e40};
     const vi32 none = {0}, index = scale - LEAST_SCALE;
-    vf64 first = power_of_ten(eights, (vi64)TD_SHUFFLE(index, none, ZIPPED_LANE, 0));
-    vf64 second = power_of_ten(eights, (vi64)TD_SHUFFLE(index, none, ZIPPED_LANE, 1));
+    vf64 first = power_of_ten(eights, (vi64)TD_SHUFFLE(index, none, TD_LANE_ZIPPED, 0));
+    vf64 second = power_of_ten(eights, (vi64)TD_SHUFFLE(index, none, TD_LANE_ZIPPED, 1));
     vi32 low = (vi32)((vu32)bits << 29), high = (bits >> 3) + ((1023 - 127) << 20);
     vi32 half_place = (high & 0x7ff00000) - (24 << 20);
     vi32 values[] = {FIXED_PRODUCT(low, high, 0, first), FIXED_PRODUCT(low, high, 1, second)};
     vi32 reaches[] = {FIXED_PRODUCT(none, half_place, 0, first), FIXED_PRODUCT(none, half_place, 1, second)};
-    vu32 lower = (vu32)TD_SHUFFLE(values[0], values[1], PICKED_LANE, 0);
-    vu32 upper = (vu32)TD_SHUFFLE(values[0], values[1], PICKED_LANE, 1);
+    vu32 lower = (vu32)TD_SHUFFLE(values[0], values[1], TD_LANE_PICKED, 0);
+    vu32 upper = (vu32)TD_SHUFFLE(values[0], values[1], TD_LANE_PICKED, 1);
     return (scaled_float){(vi32)((upper & 0xfffff) << (32 - FRACTION_BITS) | lower >> FRACTION_BITS),
-                          (vi32)lower & (ONE - 1), TD_SHUFFLE(reaches[0], reaches[1], PICKED_LANE, 0) & (ONE - 1)};
+                          (vi32)lower & (ONE - 1), TD_SHUFFLE(reaches[0], reaches[1], TD_LANE_PICKED, 0) & (ONE - 1)};
 }
 
 /* (head * 10 + last) * 10^-scale, where `head` has six to eight digits. */
@@ -132,8 +129,9 @@ TD_INLINE vi32 spell_floats(vi32 bits, vi32 characters[4]) {
     vi32 rest = d.last | (vi32)(tens << 8) | (vi32)(size - tens * 10) << 16;
     vi32 words[] = {front | 0x30303030, back | 0x30303030, rest | 0x30303030,
                     vi32_splat('-' | '.' << 8 | 'e' << 16 | ',' << 24)};
-    vi32 pairs[] = {TD_SHUFFLE(words[0], words[1], ZIPPED_LANE, 0), TD_SHUFFLE(words[2], words[3], ZIPPED_LANE, 0),
-                    TD_SHUFFLE(words[0], words[1], ZIPPED_LANE, 1), TD_SHUFFLE(words[2], words[3], ZIPPED_LANE, 1)};
+    vi32 pairs[] = {
+        TD_SHUFFLE(words[0], words[1], TD_LANE_ZIPPED, 0), TD_SHUFFLE(words[2], words[3], TD_LANE_ZIPPED, 0),
+        TD_SHUFFLE(words[0], words[1], TD_LANE_ZIPPED, 1), TD_SHUFFLE(words[2], words[3], TD_LANE_ZIPPED, 1)};
     TD_UNROLL
     for (int i = 0; i < 4; i += 2) {
         characters[i] = TD_SHUFFLE(pairs[i], pairs[i + 1], ZIPPED_PAIR, 0);

@@ -134,17 +134,42 @@ Test(gemm, transposed_and_wide_operands_match_a_plain_loop) {
     }
 }
 
+static td_gemm streamed_product(size_t rows, size_t columns, size_t depth, bool column_major) {
+    td_gemm gemm = random_product(rows, columns, depth);
+    size_t padding = random_between(0, 3), stride = (column_major ? depth : columns) + padding;
+    const float *b = guard_floats(stride * (column_major ? columns : depth) - padding);
+    gemm.a = (td_matrix){guard_floats(rows * (depth + padding) - padding), depth + padding, 1};
+    gemm.b = column_major ? (td_matrix){b, 1, stride} : (td_matrix){b, stride, 1};
+    return gemm;
+}
+
 Test(gemm, a_batch_times_large_unpacked_weights_matches_a_plain_loop) {
-    static const size_t sizes[][3] = {{29, 203, 501}, {64, 197, 530}, {32, 701, 149}, {16, 250, 401}};
+    static const size_t sizes[][3] = {{29, 203, 501}, {64, 197, 641}, {32, 701, 150}, {14, 1300, 129}};
     EACH_INSTRUCTION_SET(kernels) {
-        for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
-            size_t rows = sizes[i][0], columns = sizes[i][1], depth = sizes[i][2];
-            td_gemm gemm = random_product(rows, columns, depth);
-            gemm.a = (td_matrix){guard_floats(rows * depth), depth, 1};
-            gemm.b = (td_matrix){guard_floats(depth * columns), i < 2 ? 1 : columns, i < 2 ? depth : 1};
-            if (i >= 2) gemm.epilogue = (td_epilogue){0};
+        for (size_t i = 0; i < 2 * sizeof sizes / sizeof *sizes; i++) {
+            td_gemm gemm = streamed_product(sizes[i / 2][0], sizes[i / 2][1], sizes[i / 2][2], i % 2);
             check_with(kernels, NULL, &gemm);
         }
+    }
+}
+
+Test(gemm, zeros_in_a_batch_hide_no_infinity_in_unpacked_weights) {
+    enum { ROWS = 17, COLUMNS = 400, DEPTH = 250, DEAD = 100, BAD_COLUMN = 333 };
+    EACH_INSTRUCTION_SET(kernels) {
+        td_gemm gemm = streamed_product(ROWS, COLUMNS, DEPTH, false);
+        gemm.epilogue = (td_epilogue){0};
+        /* From no zeros in the first row to nothing else in the last six. */
+        for (size_t i = 0; i < ROWS; i++)
+            for (size_t k = 0; k < DEPTH; k++)
+                if (k == DEAD || random_between(0, ROWS - 7) < i) ((float *)gemm.a.data)[i * gemm.a.row_stride + k] = 0;
+        ((float *)gemm.a.data)[9 * gemm.a.row_stride + 7] = NAN;
+        ((float *)gemm.b.data)[DEAD * gemm.b.row_stride + BAD_COLUMN] = INFINITY;
+        kernels->gemm->run(&gemm);
+        for (size_t i = 0; i < ROWS; i++)
+            for (size_t j = 0; j < COLUMNS; j++)
+                if (!is_close(gemm.c[i * gemm.c_stride + j], reference(&gemm, i, j), 2e-5))
+                    cr_assert_fail("%s at %zu, %zu: %g", kernels->name, i, j, gemm.c[i * gemm.c_stride + j]);
+        guard_release_all();
     }
 }
 
