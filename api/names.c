@@ -16,14 +16,6 @@ const td_signature *td_model_require_signature(const td_model *model, td_slice n
     return NULL;
 }
 
-void td_ports_list(const td_ports *ports, td_error *err) {
-    enum { NAMES_SHOWN = 8 };
-    td_error_append(err, "; it has%s", ports->count ? "" : " none");
-    for (size_t i = 0; i < TD_MIN(ports->count, (size_t)NAMES_SHOWN); i++)
-        td_error_append(err, "%s '%s'", i ? "," : "", ports->items[i].name);
-    if (ports->count > NAMES_SHOWN) td_error_append(err, " and more");
-}
-
 bool td_fetch_check(td_slice name, const td_value *value, td_error *err) {
     return value->type.dtype != TD_SEQUENCE ||
            td_fail(err, TD_INVALID, "'%.*s' is a sequence, and only tensors can be fetched", TD_SLICE_ARGS(name));

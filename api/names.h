@@ -8,7 +8,5 @@
 td_value *td_model_resolve(const td_model *model, const td_ports *ports, td_slice name, td_error *err);
 /* NULL with TD_INVALID, and the names that there are. */
 const td_signature *td_model_require_signature(const td_model *model, td_slice name, td_error *err);
-/* Adds "; it has 'a', 'b'" to an error. */
-void td_ports_list(const td_ports *ports, td_error *err);
 /* Fails on a value that no reply can hold. */
 bool td_fetch_check(td_slice name, const td_value *value, td_error *err);

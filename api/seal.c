@@ -44,7 +44,7 @@ td_value *td_seal_resolve(const td_model *model, const td_ports *ports, td_slice
     td_value *value = td_model_resolve(model, ports, name, err);
     if (value && is_port(ports, value)) return value;
     td_error_set(err, TD_FORBIDDEN, "the model does not declare '%.*s' for this use", TD_SLICE_ARGS(name));
-    td_ports_list(ports, err);
+    td_ports_list(ports, "has", err);
     td_error_append(err, "; any other value needs " NEEDS_WRITE);
     return NULL;
 }

@@ -56,7 +56,7 @@ static bool read_only_input(prediction *p, td_json *json) {
         if (!port->optional) only = port, required++;
     if (only && required <= 1) return read_input(p, only, json);
     td_error_set(json->err, TD_INVALID, "values without names need a signature with one input");
-    td_ports_list(p->ports, json->err);
+    td_ports_list(p->ports, "has", json->err);
     return false;
 }
 
@@ -77,7 +77,7 @@ static bool read_instance(prediction *p, td_json *json, td_tensor_rows *columns,
         const td_port *port = td_ports_find(p->ports, key);
         if (!port) {
             td_error_set(json->err, TD_INVALID, "the signature has no input '%.*s'", TD_SLICE_ARGS(key));
-            td_ports_list(p->ports, json->err);
+            td_ports_list(p->ports, "has", json->err);
             return false;
         }
         td_tensor_rows *column = &columns[port - p->ports->items];
@@ -132,7 +132,7 @@ static bool check_all_given(const prediction *p, td_error *err) {
             given = p->inference->feeds.items[i].value == port->value;
         if (given) continue;
         td_error_set(err, TD_INVALID, "the request lacks the signature's input '%s'", port->name);
-        td_ports_list(p->ports, err);
+        td_ports_list(p->ports, "has", err);
         return false;
     }
     return true;

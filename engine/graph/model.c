@@ -127,10 +127,11 @@ static bool fail_unknown_name(const td_map *names, const char *what, td_slice na
     return nearest.best.data != NULL;
 }
 
-static void list_ports(const td_ports *ports, const char *lead, td_error *err) {
+void td_ports_list(const td_ports *ports, const char *verb, td_error *err) {
     enum { MOST_LISTED = 8 };
+    td_error_append(err, "; it %s%s", verb, ports->count ? "" : " none");
     for (size_t i = 0; i < TD_MIN(ports->count, MOST_LISTED); i++)
-        td_error_append(err, "%s '%s'", i ? "," : lead, ports->items[i].name);
+        td_error_append(err, "%s '%s'", i ? "," : "", ports->items[i].name);
     if (ports->count > MOST_LISTED) td_error_append(err, " and %zu more", ports->count - MOST_LISTED);
 }
 
@@ -149,8 +150,8 @@ td_value *td_model_find_value(const td_model *model, td_slice name, td_error *er
     td_value *value = td_map_get(&model->values, name);
     if (!value && model->format != TD_FORMAT_ONNX) value = find_other_spelling(model, name);
     if (value || fail_unknown_name(&model->values, "value", name, err) || !model->signatures.count) return value;
-    list_ports(&model->signatures.items[0]->inputs, "; it takes", err);
-    list_ports(&model->signatures.items[0]->outputs, "; it gives", err);
+    td_ports_list(&model->signatures.items[0]->inputs, "takes", err);
+    td_ports_list(&model->signatures.items[0]->outputs, "gives", err);
     return NULL;
 }
 

@@ -110,6 +110,8 @@ td_variable *td_model_find_variable(const td_model *model, td_slice name, td_err
 /* NULL if there is none. */
 const td_signature *td_model_find_signature(const td_model *model, td_slice name);
 const td_port *td_ports_find(const td_ports *ports, td_slice name);
+/* Adds "; it takes 'a', 'b'" to an error, if the verb is "takes". */
+void td_ports_list(const td_ports *ports, const char *verb, td_error *err);
 
 /* Whether `tensor` has the dtype of `type` and fits its shape. The error shows what was expected and what came. */
 bool td_type_check(const td_tensor *type, const td_tensor *tensor, td_error *err);

@@ -1,6 +1,7 @@
 /* Makes one FusedAttention of MatMul(Softmax(masks(scale * MatMul(Q, K^T))), V), and folds into its strides the
  * Transposes around it and the copies that give each query head its own keys and values. */
 #include "engine/graph/root.h"
+#include "engine/ops/support/reshaping.h"
 #include "engine/passes/operands.h"
 #include "engine/passes/passes.h"
 
@@ -142,7 +143,7 @@ static td_value *with_batch_of(td_value *like, const td_value *repeated) {
     if (td_dim_same(repeated->type.shape.dims[0], expand->in[0]->type.shape.dims[0])) return like;
     td_value *batch = TD_EMIT(graph, "Abs", wide->in[0]); /* -1 stands for 1 */
     return TD_EMIT(graph, "Expand", like ? like : td_scalar(graph, TD_FLOAT32, 0),
-                   td_emit(graph, "Concat", TD_IN(batch, TD_INT_VECTOR(graph, 1, 1, 1)), TD_WITH(td_int("axis", 0))));
+                   td_join(graph, TD_IN(batch, TD_INT_VECTOR(graph, 1, 1, 1)), 0));
 }
 
 static int64_t share_heads(td_transposed *k, td_transposed *v, td_value **like) {

@@ -2,6 +2,7 @@
  * merged, and sizes are read where they first appear. */
 #include "engine/graph/digest.h"
 #include "engine/graph/root.h"
+#include "engine/ops/support/reshaping.h"
 #include "engine/passes/passes.h"
 
 static td_value *fold(td_node *node, void *context) {
@@ -77,8 +78,7 @@ static td_value *read_sizes_early(td_node *node, void *context) {
     }
     td_value *sizes[TD_MAX_RANK];
     for (size_t i = 0; i < count; i++) sizes[i] = size_of(node->graph, sources, dims[i]);
-    return count == 1 ? sizes[0]
-                      : td_emit(node->graph, "Concat", (td_values){sizes, count}, TD_WITH(td_int("axis", 0)));
+    return count == 1 ? sizes[0] : td_join(node->graph, (td_values){sizes, count}, 0);
 }
 
 static void rewrite_with_index(td_graph *graph, td_value *(*rule)(td_node *, void *)) {

@@ -2,6 +2,7 @@
 
 #include "engine/graph/copy.h"
 #include "engine/graph/root.h"
+#include "engine/ops/support/reshaping.h"
 
 /* One member on its way into the ensemble. */
 typedef struct {
@@ -25,7 +26,7 @@ static td_value *reshape(td_graph *graph, td_value *value, const td_shape *from,
                  : TD_INT_VECTOR(graph, to->dims[axis]);
         source += open;
     }
-    td_value *shape = td_emit(graph, "Concat", (td_values){sizes, (size_t)to->rank + 1}, TD_WITH(td_int("axis", 0)));
+    td_value *shape = td_join(graph, (td_values){sizes, (size_t)to->rank + 1}, 0);
     return td_emit(graph, "Reshape", TD_IN(value, shape), TD_WITH(td_int("allowzero", 1)));
 }
 

@@ -2,7 +2,7 @@
 
 #include "engine/graph/rewrite.h"
 #include "engine/ops/gradient/differentiate.h"
-#include "engine/ops/support/build.h"
+#include "engine/ops/support/reshaping.h"
 
 enum { MOST_LOOKUPS = 64 };
 
@@ -24,8 +24,8 @@ static bool find_lookups(td_value *gradient, int depth, lookups *found) {
 }
 
 static td_value *joined(td_graph *graph, td_value **parts, size_t count) {
-    for (size_t i = 0; i < count; i++) parts[i] = TD_EMIT(graph, "Reshape", parts[i], TD_INT_VECTOR(graph, -1));
-    return count == 1 ? parts[0] : td_emit(graph, "Concat", (td_values){parts, count}, TD_WITH(td_int("axis", 0)));
+    for (size_t i = 0; i < count; i++) parts[i] = td_as_vector(graph, parts[i]);
+    return count == 1 ? parts[0] : td_join(graph, (td_values){parts, count}, 0);
 }
 
 static bool as_rows(td_graph *graph, td_value *gradient, td_value *pair[2]) {

@@ -4,6 +4,7 @@
 #include "engine/graph/initializer.h"
 #include "engine/import/source.h"
 #include "engine/ops/support/copy.h"
+#include "engine/ops/support/reshaping.h"
 #include "engine/tensor/tensor_reader.h"
 
 static bool takes_no_inputs(td_graph *graph, const td_json_node *node) {
@@ -67,7 +68,7 @@ static td_value *shape_at_run_time(td_json_builder *b, td_graph *graph, const td
     size_t rank = (size_t)written->shape.rank;
     if (td_shape_concrete(&written->shape)) return td_int_vector(graph, written->shape.dims, rank);
     for (int axis = 0; axis < written->shape.rank; axis++) sizes[axis] = size_at_run_time(b, graph, written, axis);
-    return td_emit(graph, "Concat", (td_values){sizes, rank}, TD_WITH(td_int("axis", 0)));
+    return td_join(graph, (td_values){sizes, rank}, 0);
 }
 
 /* A flat list that has as many elements as the shape is taken as row-major. */

@@ -4,6 +4,7 @@
  * Over each block of the depth, a row of A and a column of B are scaled to a length just under 2^15 and rounded to
  * integers. By the Cauchy-Schwarz inequality no sum of their products can overflow 32 bits. Two neighbours along the
  * depth share a word, and the tiles move those words as they would floats. */
+#include "engine/kernels/isa/byte_products.h"
 #include "engine/kernels/isa/gemm_blocks.h"
 
 /* sum + a[2i] * b[2i] + a[2i + 1] * b[2i + 1] in lane i, where all the pairs of `a` are equal. */
@@ -17,14 +18,11 @@ TD_INLINE vf32 add_pair_products(vf32 a, vf32 b, vf32 sum) {
     vf32 products;
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=x"(products) : "x"(a), "x"(b));
     return sum;
-#elif TD_SSE2
-    return (vf32)_mm_add_epi32((__m128i)sum, _mm_madd_epi16((__m128i)a, (__m128i)b));
 #elif TD_NEON
     int32x4_t first = vmlal_laneq_s16((int32x4_t)sum, vget_low_s16((int16x8_t)b), (int16x8_t)a, 0);
     return (vf32)vmlal_high_laneq_s16(first, (int16x8_t)b, (int16x8_t)a, 1);
 #else
-    vi32 low = ((vi32)((vu32)a << 16) >> 16) * ((vi32)((vu32)b << 16) >> 16);
-    return (vf32)((vi32)sum + low + ((vi32)a >> 16) * ((vi32)b >> 16));
+    return (vf32)add_pairs((vi32)sum, (vi32)a, (vi32)b, false);
 #endif
 }
 
