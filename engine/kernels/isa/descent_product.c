@@ -8,9 +8,9 @@
 enum { ROWS = 5, ROUND = 32 / TILE_VECTORS, BLOCK_ROWS = TD_DESCENT_BLOCK_ROWS };
 _Static_assert(BLOCK_ROWS % ROWS == 0, "a block is whole tiles");
 
-/* Floats to prefetch ahead. Large arrays start at much the same place in a page, and unequal distances keep them from
- * missing the TLB at once. Within a tile, the weights are left to the processor's own prefetcher. */
-enum { WEIGHTS_AHEAD = 256, FIRST_AHEAD = 432, SECOND_AHEAD = 608 };
+/* Floats to prefetch ahead. Large arrays start at much the same place in a page, and STAGGER keeps them from all
+ * missing the TLB at once. */
+enum { READ_AHEAD = 256, WRITE_AHEAD = 128, STAGGER = 176 };
 
 /* A vector is applied in two halves with other work between them, so that nothing waits for its root. */
 typedef struct {
@@ -21,8 +21,13 @@ typedef struct {
 TD_INLINE vf32 load_once(const void *array, size_t at) { return vf32_settled(vf32_load((const float *)array + at)); }
 
 TD_INLINE void begin_vector(stepper *s, const vector_factors *f, const td_descent_span *span) {
-    __builtin_prefetch((const float *)span->from[TD_DESCENT_FIRST] + s->at + FIRST_AHEAD);
-    __builtin_prefetch((const float *)span->from[TD_DESCENT_SECOND] + s->at + SECOND_AHEAD);
+    TD_UNROLL
+    for (size_t part = 0; part < TD_DESCENT_PARTS; part++) {
+        /* The weights are read last, and can wait for the processor's own prefetcher. */
+        if (part != TD_DESCENT_WEIGHTS)
+            __builtin_prefetch((const float *)span->from[part] + s->at + READ_AHEAD + part * STAGGER);
+        __builtin_prefetch((const float *)span->to[part] + s->at + WRITE_AHEAD + part * STAGGER);
+    }
     vf32 g = load_once(span->gradient, s->at);
     vf32 m = load_once(span->from[TD_DESCENT_FIRST], s->at), v = load_once(span->from[TD_DESCENT_SECOND], s->at);
     AVERAGE(m, v, g, s->probe);
@@ -110,7 +115,6 @@ TD_INLINE bool multiply_block(bool shrinks, const td_descent *rule, const td_des
             left_over -= share;
             multiply_tile(&product, b, row, column, rounds, &s, &f, &pending);
             for (share -= rounds * ROWS; share > 0; share--) {
-                __builtin_prefetch((const float *)pending.from[TD_DESCENT_WEIGHTS] + s.at + WEIGHTS_AHEAD);
                 end_vector(&s, &f, &pending);
                 begin_vector(&s, &f, &pending);
             }
