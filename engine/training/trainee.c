@@ -129,12 +129,25 @@ static bool step_rows(td_trainee *t, const td_descent *rule, bool last, td_error
     return true;
 }
 
+/* An update streams through the parts at one pace. Large arrays would all start at much the same place in a page, and
+ * so contend for the same sets of the cache and miss the TLB together. These start a third of a page apart. */
+static bool allocate_part(td_tensor *array, int part, const td_context *context, td_error *err) {
+    enum { PAGE = 4096, APART = PAGE / TD_DESCENT_PARTS / TD_ALIGNMENT * TD_ALIGNMENT, LEAST_BYTES = 64 * PAGE };
+    size_t bytes = td_tensor_bytes(array);
+    if (bytes < LEAST_BYTES) return td_context_allocate(context, array, err);
+    td_tensor room = {TD_UINT8, TD_SHAPE((int64_t)(bytes + PAGE))};
+    if (!td_context_allocate(context, &room, err)) return false;
+    array->storage = room.storage;
+    array->data = (char *)room.data + ((size_t)part * APART - (uintptr_t)room.data) % PAGE;
+    return true;
+}
+
 /* Gives a part an array that nothing else can see, and moves a shared one to `old`. A factor of another variable's
  * gradient counts as sharing, so it keeps the value that the run saw. */
 static bool make_writable(td_trainee *t, int part, td_tensor *old, td_context *context, td_error *err) {
     td_tensor *own = &t->parts[part], fresh = {t->parts->dtype, t->parts->shape};
     if (td_storage_unique(own->storage)) return true;
-    if (!td_context_allocate(context, &fresh, err)) return false;
+    if (!allocate_part(&fresh, part, context, err)) return false;
     if (!t->counted[part]) context->memory_used += td_tensor_bytes(&fresh);
     t->counted[part] = true;
     if (!own->dtype) memset(fresh.data, 0, td_tensor_bytes(&fresh));

@@ -8,12 +8,12 @@
 enum { ROWS = 5, ROUND = 32 / TILE_VECTORS, BLOCK_ROWS = TD_DESCENT_BLOCK_ROWS };
 _Static_assert(BLOCK_ROWS % ROWS == 0, "a block is whole tiles");
 
-/* Floats to prefetch ahead. Large arrays start at much the same place in a page, and STAGGER keeps them from all
- * missing the TLB at once. */
-enum { READ_AHEAD = 256, WRITE_AHEAD = 128, STAGGER = 176 };
+/* Floats to prefetch ahead. */
+enum { AHEAD = 384 };
 
 /* A vector is applied in two halves with other work between them, so that nothing waits for its root. */
 typedef struct {
+    bool in_place;
     size_t at;
     vf32 first, root, probe;
 } stepper;
@@ -23,10 +23,8 @@ TD_INLINE vf32 load_once(const void *array, size_t at) { return vf32_settled(vf3
 TD_INLINE void begin_vector(stepper *s, const vector_factors *f, const td_descent_span *span) {
     TD_UNROLL
     for (size_t part = 0; part < TD_DESCENT_PARTS; part++) {
-        /* The weights are read last, and can wait for the processor's own prefetcher. */
-        if (part != TD_DESCENT_WEIGHTS)
-            __builtin_prefetch((const float *)span->from[part] + s->at + READ_AHEAD + part * STAGGER);
-        __builtin_prefetch((const float *)span->to[part] + s->at + WRITE_AHEAD + part * STAGGER);
+        __builtin_prefetch((const float *)span->from[part] + s->at + AHEAD);
+        if (!s->in_place) __builtin_prefetch((const float *)span->to[part] + s->at + AHEAD);
     }
     vf32 g = load_once(span->gradient, s->at);
     vf32 m = load_once(span->from[TD_DESCENT_FIRST], s->at), v = load_once(span->from[TD_DESCENT_SECOND], s->at);
@@ -65,7 +63,7 @@ typedef struct {
 TD_INLINE void add_outer_product(vf32 sums[][TILE_VECTORS], const float *left, const float *right) {
     vf32 row[TILE_VECTORS];
     TD_UNROLL
-    for (size_t v = 0; v < TILE_VECTORS; v++) row[v] = vf32_load(right + v * TD_LANES);
+    for (size_t v = 0; v < TILE_VECTORS; v++) row[v] = load_once(right, v * TD_LANES);
     EACH_SUM sums[r][v] = vf32_fma_in_place(vf32_splat(left[r]), row[v], sums[r][v]);
 }
 
@@ -97,17 +95,19 @@ TD_INLINE void multiply_tile(const td_descent_product *product, const block *b, 
         vf32_store_upto(tile + r * stride + v * TD_LANES, sums[r][v], count - v * TD_LANES);
 }
 
-/* Writes the block, and with each tile applies as much of `rest`. */
-TD_INLINE bool multiply_block(bool shrinks, const td_descent *rule, const td_descent_product *given, const block *b,
-                              td_descent_span *rest) {
+/* Writes the block, and with each tile applies as much of `rest`. The two flags are constants. */
+TD_INLINE bool multiply_block(bool in_place, bool shrinks, const td_descent *rule, const td_descent_product *given,
+                              const block *b, td_descent_span *rest) {
     /* The copies tell the compiler that no store changes them. */
     const td_descent_product product = *given;
-    const td_descent_span pending = *rest;
+    td_descent_span pending = *rest;
+    TD_UNROLL
+    for (int part = 0; in_place && part < TD_DESCENT_PARTS; part++) pending.from[part] = pending.to[part];
     vector_factors f = FACTORS_OF(rule, as_vector);
     if (!shrinks) f.shrink = vf32_splat(1); /* which frees the one register that is lacking */
     const size_t vectors = pending.count / TD_LANES;
     size_t left_over = vectors ? vectors - 1 : 0;
-    stepper s = {0};
+    stepper s = {in_place};
     if (vectors) begin_vector(&s, &f, &pending);
     for (size_t column = 0; column < product.columns; column += PANEL_COLUMNS) {
         for (size_t row = 0; row < b->rows; row += ROWS) {
@@ -128,8 +128,13 @@ TD_INLINE bool multiply_block(bool shrinks, const td_descent *rule, const td_des
 /* Writes the block, and applies all of `pending`. */
 __attribute__((noinline)) static bool multiply_and_step(const td_descent *rule, const td_descent_product *product,
                                                         const block *b, td_descent_span pending) {
-    bool ok = rule->shrink == 1 ? multiply_block(false, rule, product, b, &pending)
-                                : multiply_block(true, rule, product, b, &pending);
+    bool ok;
+    if (memcmp(pending.from, pending.to, sizeof pending.to) != 0)
+        ok = multiply_block(false, true, rule, product, b, &pending);
+    else if (rule->shrink != 1)
+        ok = multiply_block(true, true, rule, product, b, &pending);
+    else
+        ok = multiply_block(true, false, rule, product, b, &pending);
     return ok && TD_KERNEL(descent).float32(rule, &pending);
 }
 

@@ -161,6 +161,35 @@ def test_a_gradient_that_is_applied_as_it_is_multiplied_out(daemon, batch, input
         train(daemon, "dense", scope, feeds, "y", optimizer=optimizer)
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("transposed", [False, True])
+def test_large_layers_after_a_relu_follow_numpy_across_calls(daemon, transposed):
+    """Large enough for weights that are streamed, and for arrays that start at staggered places."""
+    random = np.random.default_rng(1)
+    x, targets = random.normal(size=(32, 200)), random.normal(size=(32, 210))
+    a, b = random.normal(0, 0.1, (200, 530)), random.normal(0, 0.1, (530, 210))
+    nodes = [
+        helper.make_node("Gemm", ["x", "a"], ["z"], transB=transposed),
+        helper.make_node("Relu", ["z"], ["h"]),
+        helper.make_node("Gemm", ["h", "b"], ["y"], transB=transposed),
+    ]
+
+    def stored():
+        return {name: (w.T if transposed else w).astype(np.float32, order="C") for name, w in (("a", a), ("b", b))}
+
+    feeds, optimizer, state = {"x": x.astype(np.float32)}, {"learning_rate": 0.01, "eps": 1e-3}, {}
+    daemon.upload("wide", oracle.make_model(nodes, feeds, ["y"], stored()))
+    scope = new_scope(daemon)
+    for steps in (3, 1):
+        train(daemon, "wide", scope, feeds, labelled("squared_error", targets), optimizer=optimizer, steps=steps)
+    for _ in range(4):
+        h = np.maximum(x @ a, 0)
+        slope = squared_error(h @ b, targets)[1]
+        descend([a, b], [x.T @ (slope @ b.T * (h > 0)), h.T @ slope], state, **optimizer)
+    for name, expected in stored().items():
+        oracle.assert_close(variable(daemon, scope, f"wide/{name}"), expected, 1e-5)
+
+
 @pytest.mark.parametrize(
     ("loss", "criterion"),
     [
