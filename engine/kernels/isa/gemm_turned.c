@@ -6,6 +6,7 @@
 #define GROUP_VECTORS (TILE_VECTORS / 2)
 #define GROUP_ROWS (GROUP_VECTORS * TD_LANES)
 #define CHUNK_COLUMNS ((size_t)48) /* whole tiles and whole vectors */
+#define MOST_TERMS ((size_t)1024)  /* of one sum, which keeps long ones accurate */
 
 bool TD_KERNEL(gemm_suits_turning)(const td_gemm *gemm) {
     return gemm_may_stream(gemm) && gemm->b.row_stride == 1 &&
@@ -46,12 +47,15 @@ TD_INLINE void add_two_steps(bool both, vf32 sums[][TILE_VECTORS], const float *
     }
 }
 
-/* Writes GROUP_ROWS sums for each column. */
+/* Writes GROUP_ROWS sums for each column. `depth` is at least 2. */
 TD_INLINE void turned_tile(float out[][STREAMED_MOST_ROWS], size_t row, const float *panel, const float *const column[],
                            size_t depth, prefetcher *ahead) {
     vf32 sums[TILE_ROWS][TILE_VECTORS];
-    TD_UNROLL for (size_t j = 0; j < TILE_ROWS; j++) TD_UNROLL for (size_t v = 0; v < TILE_VECTORS; v++) sums[j][v] =
-        vf32_zero();
+    TD_UNROLL
+    for (size_t j = 0; j < TILE_ROWS; j++) {
+        TD_UNROLL
+        for (size_t v = 0; v < TILE_VECTORS; v++) sums[j][v] = vf32_zero();
+    }
     const char *upcoming = ahead->next;
     if (depth % 2) add_two_steps(false, sums, panel, column, depth - 1);
     size_t k = 0;
@@ -96,10 +100,10 @@ void TD_KERNEL(gemm_run_turned)(const td_gemm *gemm) {
     _Alignas(CACHE_LINE) float panels[STREAMED_SCRATCH_FLOATS];
     gemm_strip strip;
     gemm_start_strip(&strip, gemm);
-    size_t most_pairs = STREAMED_SCRATCH_FLOATS / 2 / td_round_up(gemm->rows, GROUP_ROWS);
-    size_t block = 2 * even_block(td_divide_up(gemm->depth, 2), most_pairs);
-    for (size_t k = 0; k < gemm->depth; k += block) {
-        size_t depth = TD_MIN(block, gemm->depth - k);
+    size_t most_pairs = TD_MIN(STREAMED_SCRATCH_FLOATS / 2 / td_round_up(gemm->rows, GROUP_ROWS), MOST_TERMS);
+    for (size_t k = 0, depth; k < gemm->depth; k += depth) {
+        /* Dividing what is left each time keeps the last block as deep as the others. */
+        depth = TD_MIN(2 * even_block(td_divide_up(gemm->depth - k, 2), most_pairs), gemm->depth - k);
         for (size_t row = 0; row < gemm->rows; row += GROUP_ROWS)
             pack_group(panels + row * td_round_up(depth, 2), gemm->a.data + row * gemm->a.row_stride + k,
                        gemm->a.row_stride, TD_MIN(GROUP_ROWS, gemm->rows - row), depth);

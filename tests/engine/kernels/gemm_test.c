@@ -144,7 +144,7 @@ static td_gemm streamed_product(size_t rows, size_t columns, size_t depth, bool 
 }
 
 Test(gemm, a_batch_times_large_unpacked_weights_matches_a_plain_loop) {
-    static const size_t sizes[][3] = {{29, 203, 501}, {64, 197, 641}, {32, 701, 150}, {14, 1300, 129}};
+    static const size_t sizes[][3] = {{29, 203, 501}, {64, 197, 641}, {32, 701, 150}, {14, 1300, 129}, {8, 192, 2051}};
     EACH_INSTRUCTION_SET(kernels) {
         for (size_t i = 0; i < 2 * sizeof sizes / sizeof *sizes; i++) {
             td_gemm gemm = streamed_product(sizes[i / 2][0], sizes[i / 2][1], sizes[i / 2][2], i % 2);
