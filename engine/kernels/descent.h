@@ -29,6 +29,17 @@ typedef struct {
     void *to[TD_DESCENT_PARTS];
 } td_descent_span;
 
+/* `count` elements of a float32 span from `first`, whose gradient starts at `gradient`. */
+static inline td_descent_span td_descent_part(const td_descent_span *whole, int moments, size_t first, size_t count,
+                                              const float *gradient) {
+    td_descent_span part = {count, gradient};
+    for (int i = 0; i <= moments; i++) {
+        part.from[i] = (const float *)whole->from[i] + first;
+        part.to[i] = (float *)whole->to[i] + first;
+    }
+    return part;
+}
+
 /* False if a gradient, a moment or a change was not finite. The results are then of no use. */
 typedef bool td_descend(const td_descent *rule, const td_descent_span *span);
 

@@ -15,11 +15,7 @@ bool td_update_dense(const td_descent *rule, td_dtype dtype, const td_descent_sp
 
 static bool update_part(const td_descent *rule, const td_descent_span *whole, size_t first, size_t count,
                         const float *gradient) {
-    td_descent_span part = {count, gradient};
-    for (int i = 0; i <= rule->moments; i++) {
-        part.from[i] = (const float *)whole->from[i] + first;
-        part.to[i] = (float *)whole->to[i] + first;
-    }
+    td_descent_span part = td_descent_part(whole, rule->moments, first, count, gradient);
     return td_update_dense(rule, TD_FLOAT32, &part);
 }
 

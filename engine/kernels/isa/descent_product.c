@@ -42,15 +42,6 @@ TD_INLINE void end_vector(stepper *s, const vector_factors *f, const td_descent_
     s->at += TD_LANES;
 }
 
-static void advance(td_descent_span *span, size_t count) {
-    for (int part = 0; part < TD_DESCENT_PARTS; part++) {
-        span->from[part] = (const float *)span->from[part] + count;
-        span->to[part] = (float *)span->to[part] + count;
-    }
-    span->gradient = (const float *)span->gradient + count;
-    span->count -= count;
-}
-
 /* Some rows of the gradient. */
 typedef struct {
     size_t rows;
@@ -121,7 +112,7 @@ TD_INLINE bool multiply_block(bool in_place, bool shrinks, const td_descent *rul
         }
     }
     if (vectors) end_vector(&s, &f, &pending);
-    advance(rest, s.at);
+    *rest = td_descent_part(rest, 2, s.at, rest->count - s.at, (const float *)rest->gradient + s.at);
     return !vi32_any(s.probe != 0.0f);
 }
 
@@ -143,18 +134,14 @@ bool TD_KERNEL(adam_on_product)(const td_descent *rule, const td_descent_span *s
     /* The tiles of a block share a panel of the right factor in L1, which is worth less the shallower it is. */
     const size_t height = ROWS * TD_MIN(product->depth / 10 + 1, BLOCK_ROWS / ROWS);
     block b = {0};
-    td_descent_span pending = *span;
-    pending.gradient = product->scratch;
-    pending.count = 0;
+    td_descent_span pending = td_descent_part(span, 2, 0, 0, product->scratch);
     for (size_t row = 0; row < product->rows; row += height) {
         b.rows = TD_MIN(height, product->rows - row);
         b.result = product->scratch + row / height % 2 * height * product->columns;
         TD_KERNEL(movement).copy_rows((float *)b.left, BLOCK_ROWS, product->left + row, (ptrdiff_t)product->rows,
                                       product->depth, b.rows);
         if (!multiply_and_step(rule, product, &b, pending)) return false;
-        advance(&pending, pending.count);
-        pending.gradient = b.result;
-        pending.count = b.rows * product->columns;
+        pending = td_descent_part(span, 2, row * product->columns, b.rows * product->columns, b.result);
     }
     return TD_KERNEL(descent).float32(rule, &pending);
 }

@@ -1,5 +1,6 @@
 #include "engine/kernels/elementwise.h"
 #include "engine/base/size.h"
+#include "engine/kernels/isa/bytes.h"
 #include "engine/kernels/vector_math.h"
 
 /* sin(x + quarter_turns * pi / 2). Beyond the range where three parts of pi / 2 reduce exactly, libm takes over. */
@@ -116,7 +117,7 @@ TD_INLINE vf32 binary_of(td_binary_kind kind, vf32 a, vf32 b) {
     }
 }
 
-/* A mask as `count` bytes of 0 and 1, and back. */
+/* A mask as `count` bytes of 0 and 1. */
 TD_INLINE void store_truths(uint8_t *to, vi32 mask, size_t count) {
     uint8_t bytes[TD_LANES];
 #if TD_AVX512
@@ -128,19 +129,6 @@ TD_INLINE void store_truths(uint8_t *to, vi32 mask, size_t count) {
     for (int lane = 0; lane < TD_LANES; lane++) bytes[lane] = mask[lane] & 1;
 #endif
     memcpy(to, bytes, count);
-}
-
-TD_INLINE vi32 load_truths(const uint8_t *from, size_t count) {
-    uint8_t bytes[TD_LANES] = {0};
-    memcpy(bytes, from, count);
-#if TD_AVX512
-    vi32 lanes = (vi32)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)bytes));
-#elif TD_AVX2
-    vi32 lanes = (vi32)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)bytes));
-#else
-    vi32 lanes = {bytes[0], bytes[1], bytes[2], bytes[3]};
-#endif
-    return -lanes;
 }
 
 TD_INLINE void binary_step(td_binary_kind kind, void *y, size_t at, vf32 a, vf32 b, size_t count) {
@@ -212,7 +200,7 @@ static void select_row(float *y, const uint8_t *condition, const td_row_operand 
     size_t i = 0;
     for (; i + TD_LANES <= count; i += TD_LANES)
         vf32_store(y + i,
-                   vf32_select(load_truths(condition + i, TD_LANES), a_repeats ? a_first : vf32_load(if_true + i),
+                   vf32_select(-vi32_load_bytes(condition + i, TD_LANES), a_repeats ? a_first : vf32_load(if_true + i),
                                b_repeats ? b_first : vf32_load(if_false + i)));
     for (; i < count; i++)
         memmove(y + i, condition[i] ? if_true + (a_repeats ? 0 : i) : if_false + (b_repeats ? 0 : i), sizeof *y);
