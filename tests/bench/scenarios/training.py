@@ -106,3 +106,6 @@ def add(widths: tuple[int, ...], rows: int, steps: int, goal: float) -> None:
 add((32, 64, 2), rows=8, steps=200, goal=10)
 add((784, 256, 10), rows=32, steps=50, goal=2)
 add((256, 1024, 1024, 10), rows=32, steps=50, goal=2)
+# No kernel was tuned on these.
+add((1000, 600, 600, 5), rows=24, steps=50, goal=2)
+add((512, 768, 768, 20), rows=128, steps=50, goal=2)
